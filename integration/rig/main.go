@@ -123,7 +123,7 @@ func SourceDir(tb testing.TB) string {
 // Unlike that of testing.T, its path has no characters from the test's name.
 func TempDir(tb testing.TB) string {
 	tb.Helper()
-	dir, err := os.MkdirTemp("", "") //nolint:usetesting // see above
+	dir, err := os.MkdirTemp("", "")
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, os.RemoveAll(dir)) })
 	require.NoError(tb, os.Chmod(dir, 0o755))
