@@ -1,0 +1,175 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"sievefs/integration/rig"
+)
+
+const (
+	lanes      = 64 // how many batches of one node fit between two records
+	laneWidth  = 16
+	laneLength = 200
+	laneStride = (2*lanes + 1) * laneWidth // with one lane that nobody writes
+)
+
+// ledger writes batches of records, and remembers which of them an fsync has confirmed. Each batch
+// has bytes of its own, in the gaps of the other batches and of the other node's.
+type ledger struct {
+	node      int
+	seed      uint64
+	file      *os.File
+	confirmed []bool // for each batch begun
+	progress  atomic.Int64
+}
+
+func (l *ledger) batch(i int) rig.Records {
+	block, lane := int64(i/lanes), int64(i%lanes*2+l.node)
+	return rig.Records{
+		Offset: block*laneLength*laneStride + lane*laneWidth,
+		Size:   laneWidth, Stride: laneStride, Count: laneLength, Seed: l.seed,
+	}
+}
+
+func (l *ledger) writeBatch() error {
+	err := errors.Join(l.batch(len(l.confirmed)).Write(l.file), l.file.Sync())
+	l.confirmed = append(l.confirmed, err == nil)
+	if err == nil {
+		l.progress.Add(1)
+	}
+	return err
+}
+
+// awaitProgress waits until each ledger has had more batches confirmed.
+func awaitProgress(t *testing.T, ledgers ...*ledger) {
+	t.Helper()
+	for _, l := range ledgers {
+		goal := l.progress.Load() + 3
+		rig.Await(t, "batches are confirmed", func() bool { return l.progress.Load() >= goal })
+	}
+}
+
+// audit requires every confirmed byte to be on the server, and every gap to be as it was. A byte
+// that was written but not confirmed may be old or new.
+func audit(t *testing.T, old, arrived []byte, ledgers ...*ledger) {
+	t.Helper()
+	want := slices.Concat(old, make([]byte, max(0, len(arrived)-len(old))))
+	for _, l := range ledgers {
+		for i, confirmed := range l.confirmed {
+			batch := l.batch(i)
+			if confirmed {
+				require.NoError(t, batch.Check(bytes.NewReader(arrived)), "confirmed batch %d of node %d", i, l.node)
+			}
+			for r := range batch.Count {
+				for j, b := range batch.Record(r) {
+					if at := int(batch.At(r)) + j; at < len(arrived) && arrived[at] == b {
+						want[at] = b
+					}
+				}
+			}
+		}
+	}
+	require.NoError(t, rig.Compare(want, arrived), "a gap has changed")
+}
+
+func (c *cluster) newLedger(t *testing.T, node int, m *rig.Daemon, name string) *ledger {
+	t.Helper()
+	return &ledger{node: node, seed: c.random.Uint64(), file: rig.Open(t, m.Path(name), os.O_RDWR)}
+}
+
+func killedDaemonLosesNoConfirmedByte(t *testing.T, c *cluster) {
+	survivor := c.mount(t, nodeB, alwaysSieve...)
+	var gapBytes int64
+	for kill := range 100 {
+		name, mode := fmt.Sprint("kill", kill), []string{"shared", "shared", "shared", "exclusive", "atomic"}[kill%5]
+		old := c.create(t, name, laneLength*laneStride/2)
+		m := c.mount(t, nodeA, "--mode", mode, "--sieve-writes", "always", "--window", "128KiB")
+		victim := c.newLedger(t, nodeA, m, name)
+		ledgers, stopPeer := []*ledger{victim}, func() error { return nil }
+		if mode != "exclusive" {
+			peer := c.newLedger(t, nodeB, survivor, name)
+			stop := meanwhile(t, peer.writeBatch)
+			ledgers, stopPeer = append(ledgers, peer), func() error { return errors.Join(stop(), peer.file.Close()) }
+		}
+		require.NoError(t, victim.writeBatch())
+		stop := meanwhile(t, victim.writeBatch)
+		time.Sleep(time.Duration(c.random.Int64N(int64(40 * time.Millisecond))))
+		gapBytes += m.Stats().GapBytesRead
+		m.Kill()
+
+		require.Error(t, errors.Join(stop(), victim.file.Close()), "the writer was not told")
+		require.NoError(t, stopPeer(), "the other node goes on, whatever locks the dead one held")
+		audit(t, old, c.arrived(t, name), ledgers...)
+	}
+	require.Positive(t, gapBytes)
+}
+
+// signalServer sends a signal to the GlusterFS server, and returns its process ID.
+func signalServer(t *testing.T, signal unix.Signal) int {
+	t.Helper()
+	text, err := os.ReadFile(os.Getenv("BRICK_PID_FILE"))
+	require.NoError(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	require.NoError(t, err)
+	require.NoError(t, unix.Kill(pid, signal))
+	return pid
+}
+
+func pausedServerOnlyDelays(t *testing.T, c *cluster) {
+	old := c.create(t, "f", laneLength*laneStride)
+	mounts := c.mountBoth(t, alwaysSieve...)
+	a, b := c.newLedger(t, nodeA, mounts[nodeA], "f"), c.newLedger(t, nodeB, mounts[nodeB], "f")
+	stopA, stopB := meanwhile(t, a.writeBatch), meanwhile(t, b.writeBatch)
+	t.Cleanup(func() { signalServer(t, unix.SIGCONT) })
+	for _, pause := range []time.Duration{50 * time.Millisecond, 300 * time.Millisecond, 3 * time.Second} {
+		awaitProgress(t, a, b)
+		signalServer(t, unix.SIGSTOP)
+		time.Sleep(pause)
+		require.Equal(t, 1, mounts[nodeA].Stats().OpenFiles, "statistics need no server")
+		signalServer(t, unix.SIGCONT)
+	}
+	awaitProgress(t, a, b)
+	require.NoError(t, errors.Join(stopA(), stopB(), a.file.Close(), b.file.Close()))
+	audit(t, old, c.arrived(t, "f"), a, b)
+}
+
+// A restarted server has forgotten all locks, and does not tell the clients that hold them.
+func restartedServerLosesNoConfirmedByte(t *testing.T, c *cluster) {
+	old := c.create(t, "f", laneLength*laneStride)
+	var ledgers []*ledger
+	var stops []func() error
+	for node, m := range c.mountBoth(t, alwaysSieve...) {
+		m.AllowLog(`"f"`)
+		l := c.newLedger(t, node, m, "f")
+		ledgers = append(ledgers, l)
+		stops = append(stops, meanwhile(t, func() error {
+			if l.writeBatch() != nil {
+				time.Sleep(50 * time.Millisecond) // the ledger has noted it; go on when the server is back
+			}
+			return nil
+		}))
+	}
+	for range 2 {
+		awaitProgress(t, ledgers...)
+		pid := signalServer(t, unix.SIGKILL)
+		rig.Await(t, "the server is gone", func() bool { return unix.Kill(pid, 0) != nil })
+		rig.Run(t, "gluster", "--mode=script", "volume", "start", os.Getenv("VOLUME"), "force")
+	}
+	awaitProgress(t, ledgers...)
+	for node, l := range ledgers {
+		require.NoError(t, errors.Join(stops[node](), l.file.Close()))
+	}
+	audit(t, old, c.arrived(t, "f"), ledgers...)
+}
