@@ -58,6 +58,9 @@ returning once the mount works.`,
 		newUnmountCommand(),
 		newFlushCommand(),
 		newStatsCommand(),
+		newTopCommand(),
+		newDoctorCommand(),
+		newManualCommand(),
 	)
 	return root
 }
@@ -87,4 +90,12 @@ func takeDirectories(cmd *cobra.Command, names ...string) *cobra.Command {
 		return nil, cobra.ShellCompDirectiveFilterDirs
 	}
 	return cmd
+}
+
+// pageWidth is for prose that is printed once, and may be pasted anywhere.
+const pageWidth = 80
+
+func printLines(cmd *cobra.Command, lines []string) error {
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(lines, "\n"))
+	return err
 }

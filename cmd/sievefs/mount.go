@@ -1,16 +1,12 @@
 package main
 
 import (
-	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"sievefs/internal/daemon"
 	"sievefs/internal/options"
-	"sievefs/internal/printable"
 )
 
 func newMountCommand() *cobra.Command {
@@ -34,59 +30,6 @@ SIGINT, SIGTERM and SIGHUP write out all buffered data and unmount, also with fi
 		return mount(args[0], args[1], settings)
 	}
 	return takeDirectories(cmd, "BACKING", "MOUNTPOINT")
-}
-
-// actAsMountHelper gives the root command the arguments that mount(8) passes to a helper.
-func actAsMountHelper(root *cobra.Command) {
-	settings := addSettings(root)
-	flags := root.Flags()
-	flags.VisitAll(func(f *pflag.Flag) { f.Hidden = f.Shorthand == "" }) // `mount --help` lists them
-	fake := flags.BoolP("fake", "f", false, "check the options, and mount nothing")
-	verbose := flags.BoolP("verbose", "v", false, "print the value of every option")
-	sloppy := flags.BoolP("sloppy", "s", false, "skip unknown options in -o")
-	flags.BoolP("no-mtab", "n", false, "ignored; mount(8) may pass it")
-	flags.StringP("type", "t", "", "ignored; mount(8) may pass it")
-
-	root.Args = checkHelperArguments
-	root.RunE = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return cmd.Help()
-		}
-		if err := finishSettings(settings, *sloppy); err != nil {
-			return err
-		}
-		settings.Daemon = true
-		if *fake {
-			if err := readHints(settings); err != nil {
-				return err
-			}
-		}
-		if *verbose && !daemon.InBackground() {
-			printSettings(cmd, settings)
-		}
-		if *fake {
-			return nil
-		}
-		return mount(args[0], args[1], settings)
-	}
-}
-
-// checkHelperArguments tells a mistyped command from a backing directory.
-func checkHelperArguments(root *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	if _, err := os.Lstat(args[0]); err != nil && !strings.Contains(args[0], "/") {
-		remedy := "`sievefs --help` lists the commands"
-		if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
-			remedy = "did you mean `sievefs " + similar[0] + "`?"
-		}
-		return usageError(fmt.Errorf("%q is neither a command nor a directory; %s", args[0], remedy))
-	}
-	if len(args) != 2 {
-		return usageError(fmt.Errorf("mounting takes BACKING and MOUNTPOINT, but got %q; see `sievefs --help`", args))
-	}
-	return nil
 }
 
 // addSettings gives cmd a flag for each option, and returns the settings that they fill in.
@@ -117,13 +60,6 @@ func readHints(settings *options.Settings) error {
 		return usageError(err)
 	}
 	return nil
-}
-
-func printSettings(cmd *cobra.Command, settings *options.Settings) {
-	values := settings.Values()
-	for _, o := range settings.Table() {
-		fmt.Fprintln(cmd.OutOrStdout(), printable.Line(o.Name+"="+values[o.Name]))
-	}
 }
 
 func mount(backing, mountpoint string, settings *options.Settings) error {

@@ -8,6 +8,7 @@ import (
 
 	"sievefs/internal/control"
 	"sievefs/internal/printable"
+	"sievefs/internal/view"
 )
 
 func newStatsCommand() *cobra.Command {
@@ -18,11 +19,14 @@ func newStatsCommand() *cobra.Command {
 A file's name is shown only to root and to users who have it open. A stalled store does not delay the answer.`,
 		Example: "  sievefs stats /mnt/run\n  sievefs stats --json /mnt/run",
 	}
-	cmd.Flags().Bool("json", false, "print JSON")
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		snapshot, err := control.Stats(args[0])
 		if err != nil {
 			return explain(args[0], err)
+		}
+		if !*asJSON {
+			return printLines(cmd, view.Report(args[0], snapshot, pageWidth))
 		}
 		text, err := json.MarshalIndent(snapshot, "", "  ")
 		if err != nil {

@@ -65,6 +65,8 @@ type Settings struct {
 
 	Generic []string  // the kernel's own mount options, such as noexec, in the order given
 	Skipped []Skipped // to be logged
+	// ForMountFuse is a key in -o, such as drop_privileges, that mount.fuse3 must act on before sievefs starts.
+	ForMountFuse string
 
 	given   map[string]bool // by option name
 	unknown []string        // keys in -o that name nothing

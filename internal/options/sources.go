@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mitchellh/go-wordwrap"
 	"github.com/spf13/pflag"
 )
 
@@ -16,6 +17,9 @@ func (s *Settings) set(o Option, text string) error {
 	s.given[o.Name] = true
 	return nil
 }
+
+// helpWidth is what the flags' names leave of 100 columns.
+const helpWidth = 58
 
 // AddFlags defines -o and a flag for each option. Where they give an option twice, the last wins.
 func (s *Settings) AddFlags(flags *pflag.FlagSet) {
@@ -30,8 +34,9 @@ func (s *Settings) AddFlags(flags *pflag.FlagSet) {
 		} else if o.Default != "none" {
 			flag.Usage += " (default " + o.Default + ")"
 		}
+		flag.Usage = wordwrap.WrapString(flag.Usage, helpWidth)
 	}
-	flags.VarP(flagValue{"LIST", s.SetList}, "options", "o", "options as in fstab, such as mode=exclusive,allow_other,noexec")
+	flags.VarP(flagValue{"LIST", s.SetList}, "options", "o", "options as in fstab: mode=exclusive,allow_other,noexec")
 }
 
 type flagValue struct {
@@ -49,8 +54,8 @@ func (f flagValue) Type() string {
 	return f.argument
 }
 
-// kernelOptions are those that the kernel applies to a filesystem of any type.
-var kernelOptions = []string{
+// KernelOptions are those that the kernel applies to a filesystem of any type.
+var KernelOptions = []string{
 	"dev", "nodev", "suid", "nosuid", "exec", "noexec", "sync", "async", "dirsync", "symfollow", "nosymfollow",
 	"atime", "noatime", "diratime", "nodiratime", "relatime", "norelatime", "strictatime", "nostrictatime", "lazytime", "nolazytime",
 }
@@ -91,6 +96,8 @@ func (s *Settings) setItem(item string) error {
 	case slices.Contains(idleOptions, key) || strings.HasPrefix(key, "x-"):
 	case slices.ContainsFunc(hintFamilies, func(family string) bool { return strings.HasPrefix(key, family) }):
 		s.Skipped = append(s.Skipped, Skipped{key, "-o", doesNotApply})
+	case key == "drop_privileges" || key == "setuid":
+		s.ForMountFuse = key
 	case hasValue:
 		s.unknown = append(s.unknown, key)
 	default:
@@ -107,9 +114,7 @@ func (s *Settings) setGeneric(key string) error {
 		return s.setItem("read-only=off")
 	case key == "remount":
 		return fmt.Errorf("%s is not supported; unmount, and mount with the new options", key)
-	case key == "drop_privileges":
-		return fmt.Errorf("%s is an option of mount.fuse3; mount with type fuse and the source sievefs#BACKING", key)
-	case slices.Contains(kernelOptions, key):
+	case slices.Contains(KernelOptions, key):
 		s.Generic = append(s.Generic, key)
 	default:
 		s.unknown = append(s.unknown, key)
@@ -119,6 +124,9 @@ func (s *Settings) setGeneric(key string) error {
 
 // CheckUnknown refuses a key in -o that names nothing, or skips it if sloppy, as `mount -s` asks.
 func (s *Settings) CheckUnknown(sloppy bool) error {
+	if s.ForMountFuse != "" {
+		return fmt.Errorf("%s works only through mount(8); use `mount -t fuse.sievefs`", s.ForMountFuse)
+	}
 	for _, key := range s.unknown {
 		if !sloppy {
 			return fmt.Errorf("unknown option %q in -o; `sievefs mount --help` lists the options", key)
