@@ -130,10 +130,20 @@ func TempDir(tb testing.TB) string {
 	return dir
 }
 
+// MountKernel mounts one of the kernel's own filesystems, such as tmpfs, until the test ends.
+func MountKernel(tb testing.TB, fsType, dir, options string) {
+	tb.Helper()
+	require.NoError(tb, syscall.Mount(fsType, dir, fsType, 0, options))
+	tb.Cleanup(func() { require.NoError(tb, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+}
+
+// Modes are the values of --mode.
+var Modes = []string{"shared", "exclusive", "atomic"}
+
 // EachMode runs test as a subtest for each value of --mode.
 func EachMode(t *testing.T, test func(t *testing.T, mode string)) {
 	t.Helper()
-	for _, mode := range []string{"shared", "exclusive", "atomic"} {
+	for _, mode := range Modes {
 		t.Run(mode, func(t *testing.T) { test(t, mode) })
 	}
 }

@@ -90,9 +90,12 @@ func NewRole(name string, play func(args []string) error) Role {
 func (r Role) Command(tb testing.TB, args ...string) *exec.Cmd {
 	tb.Helper()
 	cmd := Command(tb, self, args...)
-	cmd.Env = append(os.Environ(), roleVar+"="+r.name)
+	cmd.Env = append(os.Environ(), r.Variable())
 	return cmd
 }
+
+// Variable returns the NAME=VALUE that makes the test binary play the role, wherever it is started.
+func (r Role) Variable() string { return roleVar + "=" + r.name }
 
 // playRole returns only if this process was not started for a role.
 func playRole() {

@@ -2,6 +2,7 @@ package rig
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -88,13 +89,10 @@ func Noise(seed uint64, size int) []byte {
 
 func fill(data []byte, seed uint64, offset int64) {
 	source := rand.NewPCG(seed, uint64(offset))
-	var bits uint64
-	for i := range data {
-		if i%8 == 0 {
-			bits = source.Uint64()
-		}
-		data[i] = max(1, byte(bits))
-		bits >>= 8
+	var word [8]byte
+	for len(data) > 0 {
+		binary.LittleEndian.PutUint64(word[:], source.Uint64()|0x0101010101010101)
+		data = data[copy(data, word[:]):]
 	}
 }
 

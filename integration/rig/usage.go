@@ -30,9 +30,11 @@ func (d *Daemon) PeakMemory() int64 {
 // CPUTime returns the processor time that the daemon has used.
 func (d *Daemon) CPUTime() time.Duration {
 	d.tb.Helper()
-	stat, err := d.proc().Stat()
-	require.NoError(d.tb, err)
-	return time.Duration(stat.CPUTime() * float64(time.Second))
+	// This is clock_getcpuclockid(3). Unlike /proc, the clock counts nanoseconds.
+	clock := int32(^d.Pid()<<3 | 2)
+	var used unix.Timespec
+	require.NoError(d.tb, unix.ClockGettime(clock, &used))
+	return time.Duration(used.Nano())
 }
 
 // SystemCalls returns how many calls of the read and write families the daemon has made.
