@@ -6,6 +6,7 @@
 # make bench   compare with direct access and with other filesystems
 
 VERSION ?= $(shell scripts/version)
+DIST ?= dist
 SOAK_CHECKS ?= 1000
 
 # Mounting needs root. sudo would otherwise forget where Go and its modules come from.
@@ -39,7 +40,7 @@ bin/golangci-lint: tools/lint/go.mod tools/lint/go.sum
 	go build -C tools/lint -o $(CURDIR)/bin/ tool
 
 dist:
-	scripts/dist $(VERSION) dist
+	scripts/dist $(VERSION) $(DIST)
 
 bench: deps
 	$(AS_ROOT) bench/run
