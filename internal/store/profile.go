@@ -28,6 +28,16 @@ type Profile struct {
 	// CloseDelivers is set where closing a duplicate descriptor waits until the server has every
 	// write, which is cheaper than fdatasync.
 	CloseDelivers bool
+	// ServerAppends is set where only a descriptor opened with O_APPEND finds the true end of a file.
+	ServerAppends bool
+	// CopiesRanges is set where copy_file_range is sound. GlusterFS's goes past its own write-behind.
+	CopiesRanges bool
+	// StreamsDirect is set where large transfers are faster with O_DIRECT, which skips a second page cache.
+	StreamsDirect bool
+	// ForgetsLocks is set where a restarted server may drop locks without a word. NFS and Lustre reclaim them.
+	ForgetsLocks bool
+	// CachesBlindly is set where attributes and small files may be served stale whatever a program asks for.
+	CachesBlindly bool
 }
 
 var localTypes = []string{
@@ -59,6 +69,8 @@ func Identify(fd int, locks options.Locks) (Profile, error) {
 // Classify returns the profile for a filesystem type and its comma-separated mount options.
 func Classify(fsType, mountOptions string, locks options.Locks) Profile {
 	p := Profile{Type: fsType, Remote: true, LocksReach: true, LockReason: fsType + " locks reach every node"}
+	fuse := strings.HasPrefix(fsType, "fuse")
+	p.ServerAppends, p.ForgetsLocks, p.CopiesRanges = fuse, fuse, !fuse
 	set := strings.Split(mountOptions, ",")
 	localIf := func(names ...string) {
 		if i := slices.IndexFunc(set, func(o string) bool { return slices.Contains(names, o) }); i >= 0 {
@@ -69,7 +81,7 @@ func Classify(fsType, mountOptions string, locks options.Locks) Profile {
 	case slices.Contains(localTypes, fsType):
 		p.Remote, p.LockReason = false, fsType+" is local, so every writer sees its locks"
 	case fsType == "fuse.glusterfs":
-		p.FlockIsRange, p.CloseDelivers = true, true
+		p.FlockIsRange, p.CloseDelivers, p.StreamsDirect, p.CachesBlindly = true, true, true, true
 	case fsType == "nfs" || fsType == "nfs4":
 		p.WidensWrites = true
 		localIf("nolock", "local_lock=all", "local_lock=posix")
