@@ -1,0 +1,93 @@
+package lockmgr
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"syscall"
+	"time"
+
+	"sievefs/internal/extent"
+	"sievefs/internal/store"
+)
+
+// presence is what the slots should say about this mount.
+type presence int
+
+const (
+	absent      presence = iota
+	unannounced          // writing, but an outsider's lock or an error has kept it from its slot so far
+	announced
+)
+
+// ErrBusy says that exclusive mode, here or on another mount, forbids writing the file now.
+var ErrBusy = fmt.Errorf("another mount has the file open for writing, and one of the two is exclusive: %w", syscall.EBUSY)
+
+// releaseLag is how long another mount may keep its slot after close has returned there:
+// the kernel reports the last close to a daemon in the background.
+const releaseLag = 250 * time.Millisecond
+
+// BeginWriting tells other mounts that this one has the file open for writing, or returns ErrBusy.
+func (l *Locks) BeginWriting(ctx context.Context, exclusive bool) error {
+	err := l.await(ctx, func() error {
+		if exclusive {
+			return l.takeSlotsLocked(slots, store.WriteLock)
+		}
+		l.writing = max(l.writing, unannounced)
+		err := l.claimSlotLocked()
+		if errors.Is(err, ErrBusy) {
+			return store.ErrLocked
+		}
+		return nil // the first flush tries again, and can wait or fail
+	}, func(waited time.Duration, _ error) error {
+		if waited > releaseLag {
+			return ErrBusy
+		}
+		return nil
+	})
+	if err != nil {
+		l.EndWriting()
+	}
+	return err
+}
+
+// EndWriting undoes BeginWriting.
+func (l *Locks) EndWriting() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.writing = absent
+	l.dropLocked(func(h hold) bool { return h.owner.kind == kindSlot })
+}
+
+// claimSlotLocked takes a slot if one is due. Slots are read locks where the descriptor allows, so that
+// they can lie under an outsider's shared flock, and chosen at random for where it does not.
+func (l *Locks) claimSlotLocked() error {
+	if l.writing != unannounced {
+		return nil
+	}
+	slot := extent.At(slots.Start+rand.Int64N(slotCount), 1)
+	err := l.takeSlotsLocked(slot, store.ReadLock)
+	if errors.Is(err, store.ErrLocked) && !l.outsiderCoversLocked(slot) {
+		if err = l.takeSlotsLocked(slot, store.ReadLock); errors.Is(err, store.ErrLocked) { // the outsider may just have left
+			return ErrBusy
+		}
+	}
+	return err
+}
+
+func (l *Locks) takeSlotsLocked(r extent.Range, mode store.LockMode) error {
+	err := l.setLocked(hold{Range: r, owner: owner{kind: kindSlot}, mode: mode})
+	if err == nil {
+		l.writing = announced
+	}
+	return err
+}
+
+// PeerWriting reports whether another mount has the file open for writing.
+func (l *Locks) PeerWriting() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held, mode, err := l.mirror.TestLock(slots, store.WriteLock)
+	return err == nil && mode != store.Unlocked && held.Start >= MaxSize
+}
