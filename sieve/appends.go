@@ -1,0 +1,146 @@
+package sieve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"sievefs/aio"
+	"sievefs/internal/budget"
+	"sievefs/internal/extent"
+	"sievefs/internal/store"
+)
+
+// appendQueue holds O_APPEND writes, which get their place only when they are flushed.
+// They are later than all of the file's other buffered bytes.
+type appendQueue struct {
+	buffers [][]byte // a write is never split between two
+	landing int      // how many of the first buffers a flush is writing; they take no more
+	bytes   int64
+	memory  int64
+	queued  int64 // bytes that no flush has touched
+	end     int64 // where the latest seemed to end
+}
+
+// appendBuffer is sshfs's largest request. With no lock, only what goes in one request stays whole.
+const appendBuffer = 32 << 10
+
+// open returns the buffer that n more bytes would join, or nil.
+func (q *appendQueue) open(n int) *[]byte {
+	if last := len(q.buffers) - 1; last >= q.landing && len(q.buffers[last])+n <= appendBuffer {
+		return &q.buffers[last]
+	}
+	return nil
+}
+
+func (q *appendQueue) growth(n int) int64 {
+	if b := q.open(n); b != nil {
+		return int64(max(0, budget.Capacity(len(*b)+n)-cap(*b)))
+	}
+	return int64(budget.Capacity(n))
+}
+
+func (q *appendQueue) add(w Write, pool *budget.Pool[byte]) {
+	n := len(w.Data)
+	q.memory += q.growth(n)
+	b := q.open(n)
+	if b == nil {
+		q.buffers = append(q.buffers, nil)
+		b = &q.buffers[len(q.buffers)-1]
+	}
+	*b = append(pool.Grow(*b, len(*b)+n), w.Data...)
+	q.bytes, q.queued, q.end = q.bytes+int64(n), q.queued+int64(n), w.extent().End
+}
+
+// remove drops the first n bytes, and returns the memory that this frees.
+func (q *appendQueue) remove(n int64, pool *budget.Pool[byte]) (freed int64) {
+	q.bytes -= n
+	for len(q.buffers) > 0 && int64(len(q.buffers[0])) <= n {
+		n -= int64(len(q.buffers[0]))
+		freed += int64(cap(q.buffers[0]))
+		pool.Put(q.buffers[0])
+		q.buffers[0], q.buffers = nil, q.buffers[1:]
+	}
+	if n > 0 {
+		q.buffers[0] = q.buffers[0][:copy(q.buffers[0], q.buffers[0][n:])]
+	}
+	q.memory, q.queued, q.landing = q.memory-freed, q.bytes, 0
+	if q.bytes == 0 {
+		q.end = 0
+	}
+	return freed
+}
+
+func (f *File) hasAppends() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.appends.bytes > 0
+}
+
+func (f *File) drainAppends(ctx context.Context) error {
+	f.mu.Lock()
+	buffers := append([][]byte(nil), f.appends.buffers...)
+	f.appends.landing, f.appends.queued = len(buffers), 0
+	seemed := extent.Range{Start: f.appends.end - f.appends.bytes, End: f.appends.end}
+	f.mu.Unlock()
+
+	sent, arrived, err := f.landAppends(ctx, buffers)
+	if !arrived {
+		f.reportLost(seemed, sent, err)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.removeAppendsLocked(sent)
+	return err
+}
+
+func (f *File) removeAppendsLocked(n int64) {
+	f.sieve.memory.Release(f.appends.remove(n, &f.sieve.pool.data))
+	f.pace.progressed()
+}
+
+// errUnrepeatable marks a failure after which some bytes may be in the file, at a place unknown.
+var errUnrepeatable = errors.New("appends were cut short")
+
+// landAppends writes buffers at the end of the file, under a lock that keeps every other mount away.
+// It returns how many bytes the store took. They cannot be sent again, even if they may not have arrived.
+func (f *File) landAppends(ctx context.Context, buffers [][]byte) (sent int64, arrived bool, err error) {
+	arrived = true
+	err = f.persist(func(int) error {
+		if err := f.checkUnchanged(); err != nil {
+			return err
+		}
+		lease, err := f.Locks.Lease(ctx, extent.All, store.WriteLock)
+		if err != nil {
+			return err
+		}
+		defer f.restamp()
+		defer lease.Release()
+		if _, err := f.Store.Stat(store.Fresh); err != nil { // corrects the client's idea of the end
+			return err
+		}
+		appender := f.Store.Appender()
+		sent, err = f.appendTo(appender, buffers)
+		undelivered := appender.Deliver()
+		// A client that writes behind reports an earlier write's failure on a later one.
+		arrived = sent == 0 || undelivered == nil && (err == nil || !f.Store.Remote)
+		f.clean.Invalidate(extent.All)
+		if err = errors.Join(err, undelivered, f.Store.DropPages()); err != nil && sent > 0 {
+			return fmt.Errorf("%w: %w", errUnrepeatable, err)
+		}
+		return err
+	})
+	return sent, arrived, err
+}
+
+func (f *File) appendTo(appender *store.Descriptor, buffers [][]byte) (sent int64, err error) {
+	perCall := len(buffers)
+	if !f.Store.Coordinates() {
+		perCall = 1
+	}
+	for ; len(buffers) > 0 && err == nil; buffers = buffers[perCall:] {
+		status := f.Engine.Do(&aio.Request{Op: aio.Write, File: appender, Buffers: buffers[:perCall], Counts: f.Counts})
+		sent, err = sent+int64(status.Bytes), status.Err
+	}
+	return sent, err
+}

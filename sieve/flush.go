@@ -1,0 +1,157 @@
+package sieve
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"sievefs/internal/extent"
+	"sievefs/internal/store"
+	"sievefs/lockmgr"
+)
+
+// Flush returns once the server has everything that was written before the call.
+// ctx can end only a wait for someone else's lock; the data is then kept.
+func (f *File) Flush(ctx context.Context) error {
+	f.mu.Lock()
+	clean := f.bufferedLocked() == 0
+	if clean {
+		f.pace.restart()
+	}
+	f.mu.Unlock()
+	if clean {
+		return nil
+	}
+	return f.afterFlush(ctx, func() error { return nil })
+}
+
+// Sync is Flush, and makes the file durable too.
+func (f *File) Sync(ctx context.Context, dataOnly bool) error {
+	if err := f.Flush(ctx); err != nil {
+		return err
+	}
+	err := f.Store.Writer().Sync(dataOnly)
+	if err != nil { // the store reports this once, and every writer has to hear of it
+		f.reportFailure(err)
+		f.mu.Lock()
+		f.trouble.record(err)
+		f.mu.Unlock()
+	}
+	return err
+}
+
+// afterFlush calls fn with nothing older buffered, and with no flush under way.
+func (f *File) afterFlush(ctx context.Context, fn func() error) error {
+	return f.inTurn(ctx, func() error {
+		if err := f.drain(ctx, extent.All); err != nil {
+			return err
+		}
+		f.mu.Lock()
+		f.pace.restart()
+		f.mu.Unlock()
+		return fn()
+	})
+}
+
+// inTurn calls fn while no other change to the store is under way.
+func (f *File) inTurn(ctx context.Context, fn func() error) error {
+	const recheck = 50 * time.Millisecond
+	interrupt := ctx.Done()
+	var later <-chan time.Time
+	for {
+		select {
+		case f.turn <- struct{}{}:
+			defer func() { <-f.turn }()
+			return fn()
+		case <-interrupt:
+		case <-later:
+		}
+		if f.Locks.Blocked() {
+			return syscall.EINTR
+		}
+		interrupt, later = nil, time.After(recheck)
+	}
+}
+
+// drain flushes what is dirty within r, lowest offsets first so that a sequential file grows in order.
+// Draining everything includes the appends. The caller has the turn.
+func (f *File) drain(ctx context.Context, r extent.Range) error {
+	err := f.drainPlaced(ctx, r)
+	if err == nil && r == extent.All && f.hasAppends() {
+		// Now that appends are queued no other write gets in, so this leaves nothing that they must follow.
+		if err = f.drainPlaced(ctx, r); err == nil {
+			err = f.drainAppends(ctx)
+		}
+	}
+	f.noteOutcome(err)
+	return err
+}
+
+func (f *File) drainPlaced(ctx context.Context, r extent.Range) error {
+	// A batch is small enough that peers soon get the lock, and writers their memory.
+	const batchChunks, batchWindows = 1024, 4
+	f.mu.Lock()
+	r = r.Intersect(f.dirty.span()) // a busy writer must not keep the flush going for ever
+	f.mu.Unlock()
+	for {
+		f.mu.Lock()
+		if f.inFlight.empty() {
+			r = f.dirty.moveTo(&f.inFlight, r, batchChunks, batchWindows*f.sieve.opts.Window)
+		}
+		f.mu.Unlock()
+		if f.inFlight.empty() {
+			return nil
+		}
+		if err := f.land(ctx, &f.inFlight); err != nil {
+			return err
+		}
+		f.mu.Lock()
+		f.truncateLocked(&f.inFlight, 0)
+		f.mu.Unlock()
+	}
+}
+
+// land gets a layer onto the server. Each attempt starts again from the lock, so repeating one is safe.
+func (f *File) land(ctx context.Context, data *layer) error {
+	defer f.clean.Invalidate(data.span())
+	return f.persist(func(attempt int) error {
+		// A store that is always slow would never pass the check for pauses. Exact extents are safe enough without it.
+		const checkedAttempts = 2
+		b := batch{File: f, data: data, wary: attempt < checkedAttempts}
+		return b.run(ctx)
+	})
+}
+
+// persist repeats a change to the store for as long as its failure looks passing.
+func (f *File) persist(change func(attempt int) error) error {
+	const (
+		quickTries = 3
+		quickPause = 20 * time.Millisecond
+		// serverRestart is longer than GlusterFS takes to reconnect to a server that has come back.
+		serverRestart = 15 * time.Second
+		restartPause  = 200 * time.Millisecond
+	)
+	began := time.Now()
+	for attempt := 0; ; attempt++ {
+		err := change(attempt)
+		switch {
+		case errors.Is(err, errUnrepeatable):
+			f.Locks.Doubt()
+			return err
+		case errors.Is(err, lockmgr.ErrDoubtful):
+		case store.Disconnected(err) && time.Since(began) < serverRestart:
+			time.Sleep(restartPause)
+			if errors.Is(err, syscall.EBADFD) {
+				f.Store.Reconnect()
+			}
+		case errors.Is(err, syscall.ENOLCK) && attempt < quickTries:
+			time.Sleep(quickPause)
+		default:
+			return err
+		}
+		f.Locks.Doubt()
+	}
+}
+
+func interrupted(err error) bool { return errors.Is(err, syscall.EINTR) }
