@@ -1,0 +1,171 @@
+package fs
+
+import (
+	"context"
+	"math"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"sievefs/internal/creds"
+	"sievefs/internal/extent"
+	"sievefs/internal/store"
+	"sievefs/lockmgr"
+	"sievefs/sieve"
+)
+
+// TryWrite is the path of nearly every write.
+func (f *FS) TryWrite(in *fuse.WriteIn, data []byte) bool {
+	h := f.handles.get(in.Fh)
+	w := h.writeOf(in, data)
+	if h.bypassesReaders(w) || h.syncs(in) {
+		return false
+	}
+	h.Store.WriteAs(h.who)
+	return h.File.TryWrite(w)
+}
+
+// Write takes the writes that have to wait.
+func (f *FS) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	h, ctx := f.handles.get(in.Fh), interruptible(cancel)
+	w := h.writeOf(in, data)
+	h.Store.WriteAs(h.who)
+	err := h.File.Write(ctx, w)
+	if err == nil && h.syncs(in) {
+		err = h.Sync(ctx, in.Flags&unix.O_SYNC != unix.O_SYNC)
+	}
+	if err != nil {
+		if !w.Late {
+			err = h.report(err)
+		}
+		return 0, f.status(err)
+	}
+	if h.bypassesReaders(w) {
+		err = f.server.InvalidatePages(h.node.id, w.Offset, int64(len(data)))
+	}
+	if h.setID.Load() {
+		f.refreshMode(h.file)
+	}
+	return uint32(len(data)), f.status(err)
+}
+
+// Writev is Write as go-fuse offers it. The transport never splits a request.
+func (f *FS) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
+	return f.Write(cancel, in, data[0])
+}
+
+// writeOf goes by the request's flags rather than the handle's, since fcntl can change them.
+func (h *handle) writeOf(in *fuse.WriteIn, data []byte) sieve.Write {
+	w := sieve.Write{Data: data, Offset: int64(in.Offset), Late: in.WriteFlags&fuse.WRITE_CACHE != 0}
+	if !w.Late {
+		w.Append = in.Flags&unix.O_APPEND != 0
+		w.Through = in.Flags&unix.O_DIRECT != 0 || h.setID.Load()
+	}
+	return w
+}
+
+// bypassesReaders reports whether w goes past pages that the kernel may have cached. Older kernels leave them stale.
+func (h *handle) bypassesReaders(w sieve.Write) bool {
+	return h.direct && !w.Late && h.pageReaders.Load() > 0
+}
+
+// syncs reports whether a write must be made durable. After one through its cache, the kernel sends an FSYNC.
+func (h *handle) syncs(in *fuse.WriteIn) bool { return h.direct && in.Flags&unix.O_DSYNC != 0 }
+
+// refreshMode follows a write that may have made the store clear set-id bits.
+func (f *FS) refreshMode(open *file) {
+	if st, err := open.Store.Stat(store.Fresh); err == nil {
+		open.noteMode(st.Mode)
+	}
+	_ = f.server.InvalidateAttributes(open.node.id) // at worst they expire
+}
+
+// TryRead answers from dirty and prefetched data.
+func (f *FS) TryRead(in *fuse.ReadIn, dst []byte) bool {
+	h := f.handles.get(in.Fh)
+	return in.Offset < lockmgr.MaxSize && h.File.TryRead(dst, int64(in.Offset), &h.stream)
+}
+
+// Read takes the reads that need the store. The kernel takes a short count for the end of the file.
+func (f *FS) Read(cancel <-chan struct{}, in *fuse.ReadIn, dst []byte) (fuse.ReadResult, fuse.Status) {
+	if in.Offset >= lockmgr.MaxSize {
+		return fuse.ReadResultData(nil), fuse.OK
+	}
+	n, err := f.handles.get(in.Fh).File.Read(interruptible(cancel), dst, int64(in.Offset))
+	return fuse.ReadResultData(dst[:n]), f.status(err)
+}
+
+// Fsync makes all of the file's data durable, whoever wrote it.
+func (f *FS) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	const dataOnly = 1
+	h := f.handles.get(in.Fh)
+	return f.status(h.report(h.Sync(interruptible(cancel), in.FsyncFlags&dataOnly != 0)))
+}
+
+// onWriter makes a call on the file's writable descriptor, with a caller's rights.
+func (open *file) onWriter(who *creds.Identity, call func(fd int) error) error {
+	return who.Do(func() error { return store.Retry(func() error { return call(open.Store.Writer().Fd()) }) })
+}
+
+func (open *file) truncate(ctx context.Context, who *creds.Identity, size int64) error {
+	return open.Truncate(ctx, size, func() error {
+		return open.onWriter(who, func(fd int) error { return unix.Ftruncate(fd, size) })
+	})
+}
+
+// Fallocate reserves space, or punches or zeroes a range.
+func (f *FS) Fallocate(cancel <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	h, r := f.handles.get(in.Fh), extent.Range{Start: int64(in.Offset), End: int64(in.Offset + in.Length)}
+	if r.Start >= lockmgr.MaxSize || r.End > lockmgr.MaxSize && in.Mode&unix.FALLOC_FL_KEEP_SIZE == 0 {
+		return f.status(unix.EFBIG)
+	}
+	err := h.Change(interruptible(cancel), r, func() error {
+		return h.onWriter(h.who, func(fd int) error { return unix.Fallocate(fd, in.Mode, r.Start, r.Len()) })
+	})
+	return f.status(err)
+}
+
+// Lseek finds data and holes, as the store has them once the buffered writes are there.
+func (f *FS) Lseek(cancel <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	h := f.handles.get(in.Fh)
+	err := f.publish(interruptible(cancel), h.file)
+	if err == nil {
+		err = h.onWriter(nil, func(fd int) error {
+			offset, err := unix.Seek(fd, int64(in.Offset), int(in.Whence))
+			out.Offset = uint64(offset)
+			return err
+		})
+	}
+	return f.status(err)
+}
+
+// CopyFileRange has the store copy, or share, the bytes. After EOPNOTSUPP the kernel reads and writes them instead.
+func (f *FS) CopyFileRange(cancel <-chan struct{}, in *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
+	const longest = math.MaxInt32 / store.PageSize / 8 * store.PageSize // peers wait for the lock meanwhile
+	from, to, ctx := f.handles.get(in.FhIn), f.handles.get(in.FhOut), interruptible(cancel)
+	r := extent.At(int64(in.OffOut), int(min(in.Len, longest)))
+	if !to.Store.CopiesRanges || !to.Store.Coordinates() || from.Store.Volume != to.Store.Volume || r.End > lockmgr.MaxSize {
+		return 0, fuse.ENOTSUP
+	}
+	if err := from.File.Flush(ctx); err != nil {
+		return 0, f.status(err)
+	}
+	var copied int
+	err := to.Change(ctx, r, func() error {
+		err := to.onWriter(to.who, func(fd int) (err error) {
+			source, target := int64(in.OffIn), r.Start
+			copied, err = unix.CopyFileRange(from.Store.Reader().Fd(), &source, fd, &target, int(r.Len()), 0)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return to.Store.Writer().Deliver()
+	})
+	return uint32(max(copied, 0)), f.status(err)
+}
+
+// Ioctl refuses, since an ioctl on the backing file could change it behind the buffers.
+func (f *FS) Ioctl(<-chan struct{}, *fuse.IoctlIn, []byte, *fuse.IoctlOut, []byte) fuse.Status {
+	return fuse.Status(unix.ENOTTY)
+}
