@@ -31,7 +31,7 @@ func TestHintsAreReadHoweverTheyWereSaved(t *testing.T) {
 		"clean":            clean,
 		"CRLF":             strings.ReplaceAll(clean, "\n", "\r\n"),
 		"CR":               strings.ReplaceAll(clean, "\n", "\r"),
-		"byte-order mark":  "\ufeff" + clean[strings.Index(clean, "romio"):],
+		"byte-order mark":  "\ufeff" + strings.SplitN(clean, "\n", 2)[1],
 		"UTF-16":           utf16,
 		"capitals":         strings.ToUpper(clean),
 		"tabs":             strings.ReplaceAll(clean, " ", "\t\t"),
