@@ -58,6 +58,12 @@ func (o *outsider) writeLocked() error {
 	return errors.Join(o.write(), unix.FcntlFlock(o.file.Fd(), unix.F_SETLK, &lock))
 }
 
+func (o *outsider) awaitProgress(t *testing.T) {
+	t.Helper()
+	goal := o.written.Load() + 10
+	rig.Await(t, "the outsider writes", func() bool { return o.written.Load() >= goal })
+}
+
 // apply adds what the outsider has written to content.
 func (o *outsider) apply(content []byte) []byte {
 	for _, at := range o.places[:min(int(o.written.Load()), len(o.places))] {
@@ -74,10 +80,12 @@ func writeBesideOutsider(t *testing.T, c *cluster, m *rig.Daemon, step func(*out
 		old := c.create(t, name, records.End())
 		o := newOutsider(t, c, name, records)
 		stop := meanwhile(t, func() error { return step(o) })
-		rig.Await(t, "the outsider is writing", func() bool { return o.written.Load() > 10 })
+		o.awaitProgress(t)
 		f := rig.Open(t, m.Path(name), os.O_WRONLY)
 		for range 3 {
-			require.NoError(t, errors.Join(records.Write(f), f.Sync()))
+			require.NoError(t, records.Write(f))
+			o.awaitProgress(t) // on a busy machine it would not be steady otherwise
+			require.NoError(t, f.Sync())
 		}
 		require.NoError(t, errors.Join(f.Close(), stop(), o.file.Sync(), o.file.Close()))
 		rig.RequireFile(t, c.onServer(name), o.apply(records.Apply(old)))

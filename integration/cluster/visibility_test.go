@@ -95,14 +95,19 @@ func appendLines(f *os.File, lines []string) error {
 
 func followerOfAGrowingLogSeesNoZeros(t *testing.T, c *cluster) {
 	for _, writer := range []struct {
-		name, mode string
-		flags      int
-	}{{"appended", "shared", os.O_APPEND}, {"sequential", "shared", 0}, {"exclusive", "exclusive", 0}} {
+		name  string
+		open  int
+		flags []string
+	}{
+		{"appended", os.O_APPEND, nil},
+		{"sequential", 0, nil},
+		{"exclusive", 0, []string{"--mode", "exclusive"}},
+		{"small windows", 0, []string{"--window", "64KiB", "--cycle", "16KiB", "--memory", "2MiB"}},
+	} {
 		t.Run(writer.name, func(t *testing.T) {
-			// Small windows give many flushes the chance to overtake each other.
-			m := c.mount(t, nodeA, "--mode", writer.mode, "--window", "64KiB", "--cycle", "16KiB", "--memory", "2MiB", "--max-age", "20ms")
+			m := c.mount(t, nodeA, append(writer.flags, "--max-age", "20ms")...)
 			log := rig.Noise(c.random.Uint64(), 16<<20)
-			f := rig.Open(t, m.Path(writer.name), os.O_WRONLY|os.O_CREATE|writer.flags)
+			f := rig.Open(t, m.Path(writer.name), os.O_WRONLY|os.O_CREATE|writer.open)
 			followers := []*follower{{path: c.mount(t, nodeB).Path(writer.name), log: log}, {path: c.onServer(writer.name), log: log}}
 			stop := meanwhile(t, func() error { return errors.Join(followers[0].catchUp(), followers[1].catchUp()) })
 			for piece := range slices.Chunk(log, 1000) {

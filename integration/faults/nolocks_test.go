@@ -18,8 +18,7 @@ func TestStoreWithoutLocksGetsExactExtentsAndOneLogLine(t *testing.T) {
 			s := newStore(t)
 			s.inject(t, Fault{Calls: []Call{callLock, callUnlock, callTest}, Errno: unix.ENOSYS})
 			m := s.mount("--locks", locks, "--sieve-writes", "always")
-			m.AllowLog(`lock`)
-			greeting := m.Log()
+			m.AllowLog(`the store has no locks`)
 			for _, name := range []string{"a", "b", "c"} {
 				want := strided.Apply(s.create(name, oldSize))
 				require.NoError(t, strided.WriteFile(m.Path(name)))
@@ -27,8 +26,8 @@ func TestStoreWithoutLocksGetsExactExtentsAndOneLogLine(t *testing.T) {
 			}
 			require.Zero(t, m.Stats().GapBytesWritten)
 			require.False(t, m.Stats().Store.RewritesGaps)
-			require.Contains(t, m.Log(), "lock")
-			require.LessOrEqual(t, strings.Count(strings.TrimPrefix(m.Log(), greeting), "lock"), 2, m.Log())
+			require.Equal(t, 1, strings.Count(m.Log(), m.Stats().Store.Reason))
+			require.LessOrEqual(t, strings.Count(m.Log(), `"level":"warn"`), 1)
 
 			// Programs on this node still exclude each other.
 			first, second := rig.Open(t, m.Path("a"), os.O_RDWR), rig.Open(t, m.Path("a"), os.O_RDWR)
