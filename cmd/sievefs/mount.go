@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sievefs/internal/daemon"
+	"sievefs/internal/logging"
 	"sievefs/internal/options"
 )
 
@@ -64,15 +65,23 @@ func readHints(settings *options.Settings) error {
 
 func mount(backing, mountpoint string, settings *options.Settings) error {
 	if settings.Daemon && !daemon.InBackground() {
-		status, err := daemon.Spawn()
-		if status != 0 {
-			return exitError{status: status}
-		}
-		return err
+		return spawn(settings)
 	}
 	// Only the process that serves reads the hints, which may come from a pipe.
 	if err := readHints(settings); err != nil {
 		return err
 	}
 	return serve(backing, mountpoint, settings)
+}
+
+func spawn(settings *options.Settings) error {
+	var env []string
+	if settings.LogFile == "" { // the daemon cannot see where its first lines end up
+		env = append(env, "SIEVEFS_LOG_FORMAT="+string(logging.Format(settings.LogFormat, os.Stderr)))
+	}
+	status, err := daemon.Spawn(env...)
+	if status != 0 {
+		return exitError{status: status}
+	}
+	return err
 }

@@ -38,6 +38,9 @@ func serve(backing, mountpoint string, settings *options.Settings) (err error) {
 	if err := s.prepare(backing, mountpoint); err != nil {
 		return err
 	}
+	if err := daemon.Settle(); err != nil {
+		return err
+	}
 	stop := catchSignals() // from here on, dying would leave a dead mount behind
 	if err := s.start(); err != nil {
 		return err
@@ -153,7 +156,7 @@ func (s *server) shutDown() error {
 		}
 	}
 	if lost != nil {
-		return dataError(fmt.Errorf("%w; the log names the files and ranges to write again", lost))
+		return dataError(lost)
 	}
 	s.log.Info("unmounted")
 	return nil

@@ -1,45 +1,54 @@
 // Package daemon moves a command to the background, and tells whoever started it when it is ready.
 //
-// A Go program cannot fork, so Spawn runs the command again in a session of its own. Until it calls
-// Ready the copy shares its parent's standard error, and its standard output is a pipe to the parent.
+// A Go program cannot fork, so Spawn runs the command again in a session of its own. The parent relays
+// the copy's standard error until the copy sends a zero byte. The copy never holds the caller's own
+// output streams, so nobody who waits for their end is kept waiting.
 package daemon
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"syscall"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 )
 
-const copyVariable = "_SIEVEFS_BACKGROUND"
+const (
+	copyVariable = "_SIEVEFS_BACKGROUND"
+	readyMark    = "\x00"
+)
 
 // InBackground reports whether Spawn started this process.
 func InBackground() bool { return os.Getenv(copyVariable) != "" }
 
-// Spawn runs this command again in the background, and returns 0 once the copy is ready.
-// If the copy gives up it has printed why, and Spawn returns its exit status.
-func Spawn() (status int, err error) {
+// Spawn runs this command again in the background, with env added, and returns 0 once the copy is ready.
+// If the copy gives up it has said why, and Spawn returns its exit status.
+func Spawn(env ...string) (status int, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return 0, err
 	}
 	child := exec.Command(self, os.Args[1:]...)
-	child.Env = append(os.Environ(), copyVariable+"=1")
-	child.Stdin, child.Stderr = os.Stdin, os.Stderr
+	child.Env = slices.Concat(os.Environ(), env, []string{copyVariable + "=1"})
+	child.Stdin = os.Stdin
 	child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	pipe, err := child.StdoutPipe()
+	pipe, err := child.StderrPipe()
 	if err != nil {
 		return 0, err
 	}
 	if err := child.Start(); err != nil {
 		return 0, err
 	}
-	if said, _ := io.ReadAll(pipe); len(said) > 0 {
+	said, _ := bufio.NewReader(pipe).ReadString(readyMark[0]) // an error leaves out the mark
+	said, ready := strings.CutSuffix(said, readyMark)
+	fmt.Fprint(os.Stderr, said)
+	if ready {
 		return 0, nil
 	}
 	err = child.Wait()
@@ -49,15 +58,23 @@ func Spawn() (status int, err error) {
 	return 0, errors.Join(errors.New("the daemon ended before it was ready"), err)
 }
 
-// Ready tells systemd, and the parent if there is one. In the background, the process then lets go of
-// its directory and its standard streams; a crash is reported in logFile, unless that is nil.
-func Ready(logFile *os.File) error {
-	if InBackground() {
-		if err := leaveParent(logFile); err != nil {
-			return err
-		}
+// Settle has a process in the background let go of its caller's directory and input.
+func Settle() error {
+	if !InBackground() {
+		return nil
 	}
-	return notify(systemd.SdNotifyReady)
+	return errors.Join(os.Chdir("/"), redirect(unix.Stdin, nil))
+}
+
+// Ready tells systemd, and the parent if there is one. In the background, standard error then
+// goes to logFile, which may be nil.
+func Ready(logFile *os.File) error {
+	var err error
+	if InBackground() {
+		fmt.Fprint(os.Stderr, readyMark)
+		err = redirect(unix.Stderr, logFile)
+	}
+	return errors.Join(err, notify(systemd.SdNotifyReady))
 }
 
 // Stopping tells systemd that the service has begun to shut down.
@@ -70,20 +87,13 @@ func notify(state string) error {
 	return nil
 }
 
-func leaveParent(logFile *os.File) error {
-	_, _ = fmt.Println("ready") // the parent may have been interrupted
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return errors.Join(err, os.Stdout.Close())
+// redirect makes a standard stream refer to file, or to /dev/null if that is nil.
+func redirect(stream int, file *os.File) (err error) {
+	if file == nil {
+		if file, err = os.OpenFile(os.DevNull, os.O_RDWR, 0); err != nil {
+			return err
+		}
+		defer file.Close()
 	}
-	defer null.Close()
-	if logFile == nil {
-		logFile = null
-	}
-	return errors.Join(
-		os.Chdir("/"),
-		unix.Dup3(int(null.Fd()), unix.Stdin, 0),
-		unix.Dup3(int(logFile.Fd()), unix.Stderr, 0),
-		unix.Dup3(int(null.Fd()), unix.Stdout, 0), // last, since the parent returns when its pipe closes
-	)
+	return unix.Dup3(int(file.Fd()), stream, 0)
 }

@@ -38,15 +38,26 @@ func Open(s *options.Settings) (*Log, error) {
 		log.File = out
 	}
 	log.sink = &sink{out: out}
-	log.Logger = zap.New(zapcore.NewCore(encoder(s.LogFormat, out), zapcore.AddSync(log.sink), level))
+	log.Logger = zap.New(zapcore.NewCore(encoder(Format(s.LogFormat, out)), zapcore.AddSync(log.sink), level))
 	return log, nil
 }
 
-func encoder(format options.LogFormat, out *os.File) zapcore.Encoder {
+// Format returns the format for a log that goes to out, which is never LogAuto.
+func Format(asked options.LogFormat, out *os.File) options.LogFormat {
+	switch {
+	case asked != options.LogAuto:
+		return asked
+	case term.IsTerminal(int(out.Fd())):
+		return options.LogText
+	}
+	return options.LogJSON
+}
+
+func encoder(format options.LogFormat) zapcore.Encoder {
 	config := zap.NewProductionEncoderConfig()
 	config.EncodeTime = zapcore.ISO8601TimeEncoder
 	config.EncodeDuration = zapcore.StringDurationEncoder
-	if format == options.LogText || format == options.LogAuto && term.IsTerminal(int(out.Fd())) {
+	if format == options.LogText {
 		config.ConsoleSeparator = " "
 		config.EncodeLevel = zapcore.CapitalLevelEncoder
 		return zapcore.NewConsoleEncoder(config)
