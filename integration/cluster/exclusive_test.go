@@ -47,7 +47,7 @@ func exclusiveWriterIsToldOfAChangeFromOutside(t *testing.T, c *cluster) {
 	records := c.smallRecords(100)
 	old := c.create(t, "f", records.End())
 	m := c.mount(t, nodeA, "--mode", "exclusive", "--max-age", "1h")
-	m.AllowLog(`"f"`)
+	m.AllowLog(`"f"|^sievefs: .* could not be written`)
 	f := rig.Open(t, m.Path("f"), os.O_RDWR)
 	require.NoError(t, records.Write(f))
 

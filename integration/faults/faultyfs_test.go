@@ -25,7 +25,7 @@ var faultyServer = rig.NewRole("faulty store", func(args []string) error {
 		return err
 	}
 	options := fuse.MountOptions{
-		Name: "faulty", DirectMountStrict: true, EnableLocks: true, MaxWrite: 1 << 20,
+		Name: "faulty", DirectMountStrict: true, EnableLocks: true, DisableSplice: true, MaxWrite: 1 << 20,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_ASYNC_DIO,
 	}
 	faulty := &faultyFS{RawFileSystem: fs.NewNodeFS(root, &fs.Options{}), dir: args[0], unsynced: map[string][]overwritten{}}

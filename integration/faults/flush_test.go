@@ -162,7 +162,7 @@ func TestCloseDeliversOrReportsWhenTheStoreFailsFromAnyCallOn(t *testing.T) {
 			})
 			require.Positive(t, m.Stats().LostBytes)
 			m.Signal(unix.SIGTERM)
-			require.Positive(t, m.Wait(), "the exit status")
+			requireExitAfterLoss(t, m)
 		})
 	}
 }
@@ -186,7 +186,7 @@ func TestWriteThroughDeliversOrFailsWhicheverCallFails(t *testing.T) {
 					if err != nil {
 						require.ErrorIs(t, err, fault.Errno)
 						requireOldOrNew(t, s.path(fault.File), old, record.Apply(old))
-						require.NoError(t, record.Write(f), "the program's own retry")
+						require.NoError(t, errors.Join(f.Sync(), record.Write(f)), "the program's own retry")
 					}
 					rig.RequireFile(t, s.path(fault.File), record.Apply(old))
 					if err := f.Close(); err != nil {

@@ -60,7 +60,7 @@ func TestDataGivenUpIsReportedLoggedAndCounted(t *testing.T) {
 		require.Zero(t, m.Stats().DirtyBytes)
 
 		m.Signal(unix.SIGTERM)
-		require.Positive(t, m.Wait(), "the exit status")
+		requireExitAfterLoss(t, m)
 		require.Regexp(t, `"level":"error".*results\.dat.*40960.*53248`, m.Log())
 	})
 }
@@ -71,7 +71,7 @@ func TestUnmountFailsAfterDataWasGivenUp(t *testing.T) {
 	output, err := rig.Command(t, rig.Binary(), "unmount", m.Dir).CombinedOutput()
 	require.Error(t, err, "%s", output)
 	require.Contains(t, string(output), "lost")
-	require.Positive(t, m.Wait(), "the daemon's exit status")
+	requireExitAfterLoss(t, m)
 }
 
 func TestFailingFileRefusesFurtherWrites(t *testing.T) {
@@ -83,6 +83,6 @@ func TestFailingFileRefusesFurtherWrites(t *testing.T) {
 
 	// Stopping with the file still open gives its data up.
 	m.Signal(unix.SIGTERM)
-	require.Positive(t, m.Wait(), "the exit status")
+	requireExitAfterLoss(t, m)
 	require.Error(t, f.Close())
 }

@@ -126,7 +126,7 @@ func TestFileOverQuotaHoldsUpNoOther(t *testing.T) {
 			requireOthersGoOn(t, s, m)
 			require.ErrorIs(t, f.Close(), unix.EDQUOT)
 			m.Signal(unix.SIGTERM)
-			require.Positive(t, m.Wait(), "the exit status")
+			requireExitAfterLoss(t, m)
 		})
 	}
 }

@@ -73,6 +73,13 @@ func (s *store) create(name string, size int64) []byte {
 	return content
 }
 
+// requireExitAfterLoss waits for a daemon that has given data up, and that must not exit as if all were well.
+func requireExitAfterLoss(t *testing.T, m *rig.Daemon) {
+	t.Helper()
+	m.AllowLog(`^sievefs: .* could not be written`)
+	require.Positive(t, m.Wait(), "the daemon's exit status")
+}
+
 // task is a call on a mount that may block.
 type task chan error
 
