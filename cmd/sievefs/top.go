@@ -78,7 +78,9 @@ func redrawUntilDone(ctx context.Context, mountpoint string, now stats.Snapshot)
 		case <-resized:
 		case <-tick:
 			before = now
-			if now, err = control.Stats(mountpoint); err != nil {
+			if now, err = control.Stats(mountpoint); errors.Is(err, control.ErrNotSievefs) {
+				return fmt.Errorf("%s has been unmounted", mountpoint)
+			} else if err != nil {
 				return explain(mountpoint, err)
 			}
 		}

@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,7 +11,7 @@ import (
 
 // Control sequences that every terminal of today understands.
 const (
-	// EnterScreen switches to the alternate screen, hides the cursor, and has long lines cut instead of wrapped.
+	// EnterScreen switches to the alternate screen, hides the cursor, and keeps wide characters from wrapping a line.
 	EnterScreen = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 	// LeaveScreen undoes EnterScreen.
 	LeaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
@@ -26,7 +27,7 @@ func Frame(mountpoint string, before, now stats.Snapshot, width, height int) str
 	p.mount(mountpoint, now)
 	if elapsed := now.UptimeSeconds - before.UptimeSeconds; elapsed > 0 {
 		rate := func(now, before int64) int64 { return int64(float64(now-before) / elapsed) }
-		p.printf(tableRow, "per s", rate(callsIn(now.Totals), callsIn(before.Totals)), rate(callsOut(now.Totals), callsOut(before.Totals)), "", "", "")
+		p.printf(tableRow, "calls/s", rate(callsIn(now.Totals), callsIn(before.Totals)), rate(callsOut(now.Totals), callsOut(before.Totals)), "", "", "")
 	} else {
 		p.printf("")
 	}
@@ -42,6 +43,9 @@ func Frame(mountpoint string, before, now stats.Snapshot, width, height int) str
 	}
 	p.lines = append(p.lines, make([]string, max(0, room-len(p.lines)))...)[:room]
 	p.printf("%d of %d open files; map: . clean  - + # more and more dirty; q quits", shown, now.OpenFiles)
+	for i, line := range p.lines { // the terminal would show a long line's last character in place of another
+		p.lines[i] = fmt.Sprintf("%.*s", width, line)
+	}
 	return home + clearLine + strings.Join(p.lines, "\r\n"+clearLine)
 }
 

@@ -48,7 +48,7 @@ func Report(mountpoint string, s stats.Snapshot, width int) []string {
 	return p.lines
 }
 
-const tableRow = "%-6s %13v %13v %11s %11s %11s"
+const tableRow = "%-7s %12v %13v %11s %11s %11s"
 
 func (p *page) mount(mountpoint string, s stats.Snapshot) {
 	p.printf("mount   %s, mode %s, up %s", mountpoint, s.Mode, seconds(s.UptimeSeconds).Round(time.Second))

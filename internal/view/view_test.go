@@ -65,7 +65,12 @@ func TestFrameFillsAnyScreenWithTheBusiestFilesFirst(t *testing.T) {
 	now.UptimeSeconds, now.AppWrites, now.OpenFiles = 2, 2468, 2
 	now.Files = append(now.Files, stats.File{Totals: stats.Totals{AppWrites: 10}, Path: "busy.dat", Inode: 8})
 	for height := 1; height < 40; height++ {
-		require.Equal(t, height-1, strings.Count(Frame("/mnt", before, now, height, height), "\n"))
+		width := 2 * height
+		lines := strings.Split(strings.TrimPrefix(Frame("/mnt", before, now, width, height), home), "\r\n")
+		require.Len(t, lines, height)
+		for _, line := range lines {
+			require.LessOrEqual(t, len(line)-len(clearLine), width)
+		}
 	}
 	frame := Frame("/mnt", before, now, 80, 20)
 	require.Contains(t, frame, " 1234 ")
