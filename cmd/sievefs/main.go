@@ -60,6 +60,7 @@ returning once the mount works.`,
 		newStatsCommand(),
 		newTopCommand(),
 		newDoctorCommand(),
+		newBenchCommand(),
 		newManualCommand(),
 	)
 	return root
