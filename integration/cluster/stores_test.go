@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/require"
@@ -78,8 +79,11 @@ func innerFlags(t *testing.T) []string {
 	t.Helper()
 	_, subtests, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	flags := []string{fmt.Sprintf("-test.run=^%s$/%s", t.Name(), subtests), fmt.Sprintf("-test.v=%t", testing.Verbose())}
-	for _, name := range []string{"test.timeout", "test.failfast", "seed", "soak"} {
+	for _, name := range []string{"test.failfast", "seed", "soak"} {
 		flags = append(flags, fmt.Sprintf("-%s=%s", name, flag.Lookup(name).Value))
+	}
+	if deadline, set := t.Deadline(); set { // the inner run should time out first, and show where it hangs
+		flags = append(flags, fmt.Sprintf("-test.timeout=%v", time.Until(deadline)*9/10))
 	}
 	return flags
 }
