@@ -68,7 +68,7 @@ func (f *FS) withBuffered(n *node, st unix.Statx_t, before uint64, stat func() (
 // GetAttr returns a node's attributes, with the size and times of its buffered writes.
 func (f *FS) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	n := f.tree.get(in.NodeId)
-	return f.status(f.getAttr(f.caller(&in.InHeader, n), n, out))
+	return f.status(f.retries.note(in.Pid, f.getAttr(f.caller(&in.InHeader, n), n, out)))
 }
 
 func (f *FS) getAttr(who *creds.Identity, n *node, out *fuse.AttrOut) error {
@@ -150,6 +150,9 @@ func (f *FS) setAttributes(fd int, n *node, in *fuse.SetAttrIn) error {
 	}
 	if in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) == 0 {
 		return nil
+	}
+	if in.Valid&fuse.FATTR_ATIME_NOW != 0 && in.Mtime == in.Ctime && in.Mtimensec == in.Ctimensec {
+		in.Valid |= fuse.FATTR_MTIME_NOW // with its writeback cache the kernel spells "now" out, which only an owner may
 	}
 	times := []unix.Timespec{
 		timeToSet(in.Valid, fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),

@@ -22,7 +22,7 @@ func (f *FS) TryWrite(in *fuse.WriteIn, data []byte) bool {
 		return false
 	}
 	h.Store.WriteAs(h.who)
-	return h.File.TryWrite(w)
+	return h.TryWrite(w)
 }
 
 // Write takes the writes that have to wait.
@@ -30,7 +30,7 @@ func (f *FS) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint3
 	h, ctx := f.handles.get(in.Fh), interruptible(cancel)
 	w := h.writeOf(in, data)
 	h.Store.WriteAs(h.who)
-	err := h.File.Write(ctx, w)
+	err := h.Write(ctx, w)
 	if err == nil && h.syncs(in) {
 		err = h.Sync(ctx, in.Flags&unix.O_SYNC != unix.O_SYNC)
 	}
@@ -83,7 +83,7 @@ func (f *FS) refreshMode(open *file) {
 // TryRead answers from dirty and prefetched data.
 func (f *FS) TryRead(in *fuse.ReadIn, dst []byte) bool {
 	h := f.handles.get(in.Fh)
-	return in.Offset < lockmgr.MaxSize && h.File.TryRead(dst, int64(in.Offset), &h.stream)
+	return in.Offset < lockmgr.MaxSize && h.TryRead(dst, int64(in.Offset), &h.stream)
 }
 
 // Read takes the reads that need the store. The kernel takes a short count for the end of the file.
@@ -91,7 +91,7 @@ func (f *FS) Read(cancel <-chan struct{}, in *fuse.ReadIn, dst []byte) (fuse.Rea
 	if in.Offset >= lockmgr.MaxSize {
 		return fuse.ReadResultData(nil), fuse.OK
 	}
-	n, err := f.handles.get(in.Fh).File.Read(interruptible(cancel), dst, int64(in.Offset))
+	n, err := f.handles.get(in.Fh).Read(interruptible(cancel), dst, int64(in.Offset))
 	return fuse.ReadResultData(dst[:n]), f.status(err)
 }
 
@@ -147,7 +147,7 @@ func (f *FS) CopyFileRange(cancel <-chan struct{}, in *fuse.CopyFileRangeIn) (ui
 	if !to.Store.CopiesRanges || !to.Store.Coordinates() || from.Store.Volume != to.Store.Volume || r.End > lockmgr.MaxSize {
 		return 0, fuse.ENOTSUP
 	}
-	if err := from.File.Flush(ctx); err != nil {
+	if err := from.Flush(ctx); err != nil {
 		return 0, f.status(err)
 	}
 	var copied int

@@ -30,12 +30,8 @@ func (f *FS) checkCurrent(o opening, st *unix.Statx_t) (bypassCache bool, err er
 	}
 	var outdated bool
 	f.tree.update(func() { outdated = f.outdatedLocked(o.node, st) })
-	_, again := f.refused.LoadAndDelete(o.pid)
-	if !outdated || again && !o.writes() {
+	if !outdated || !o.writes() && f.retries.retrying(o.pid) {
 		return outdated, nil
-	}
-	if !again {
-		f.refused.Store(o.pid, nil)
 	}
 	return false, errMoved
 }

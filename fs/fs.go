@@ -62,7 +62,7 @@ type FS struct {
 	// activity counts the times that a file has been closed, or has lost its last writer.
 	// Attributes that were read from the store before one of them may lack what it flushed.
 	activity atomic.Uint64
-	refused  sync.Map // callers whose open has been sent back for a new lookup
+	retries  retries
 
 	mu      sync.Mutex
 	volumes map[uint64]volume // by device

@@ -122,7 +122,7 @@ func (f *FS) atPath(n *node, fn func(fd int) error) error {
 // on is at for the node and the caller of a request.
 func (f *FS) on(h *fuse.InHeader, fn func(fd int) error) error {
 	n := f.tree.get(h.NodeId)
-	return f.at(f.caller(h, n), n, fn)
+	return f.retries.note(h.Pid, f.at(f.caller(h, n), n, fn))
 }
 
 // caller returns whose rights a request on the given nodes has.

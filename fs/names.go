@@ -1,8 +1,6 @@
 package fs
 
 import (
-	"errors"
-
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
@@ -12,7 +10,18 @@ import (
 // Lookup finds a name. That a name is missing is not cached: another node may be about to create it.
 func (f *FS) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	parent := f.tree.get(h.NodeId)
-	return f.status(f.at(f.caller(h, parent), parent, func(dir int) error { return f.lookup(dir, link{parent, name}, out) }))
+	return f.status(f.at(f.caller(h, parent), parent, func(dir int) error {
+		if !f.retries.retrying(h.Pid) {
+			return f.lookup(dir, link{parent, name}, out)
+		}
+		f.renaming.Lock()
+		defer f.renaming.Unlock()
+		err := f.lookup(dir, link{parent, name}, out)
+		if err == nil && out.IsRegular() {
+			f.retries.expect(f.tree.get(out.NodeId))
+		}
+		return err
+	}))
 }
 
 func (f *FS) lookup(dir int, l link, out *fuse.EntryOut) error {
@@ -28,7 +37,10 @@ func (f *FS) lookup(dir int, l link, out *fuse.EntryOut) error {
 	n := f.enter(l, &st, before)
 	if st, err = f.withBuffered(n, st, before, stat); err != nil || keyOf(&st) != n.key {
 		f.tree.forget(n.id, 1)
-		return errors.Join(err, errMoved)
+		if err == nil { // the name has just been given to another file
+			err = f.lookup(dir, l, out)
+		}
+		return err
 	}
 	f.fillEntry(out, n, &st)
 	return nil
@@ -137,6 +149,7 @@ func (f *FS) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName strin
 		return f.atPath(to.parent, func(toDir int) error {
 			f.renaming.RLock()
 			defer f.renaming.RUnlock()
+			f.retries.await(f.tree.child(to))
 			err := unix.Renameat2(fromDir, oldName, toDir, newName, uint(in.Flags))
 			if err == nil {
 				f.tree.rename(from, to, in.Flags&unix.RENAME_EXCHANGE != 0)

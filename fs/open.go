@@ -52,8 +52,9 @@ func interruptible(cancel <-chan struct{}) context.Context { return &fuse.Contex
 func (f *FS) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	n := f.tree.get(in.NodeId)
 	h, err := f.open(interruptible(cancel), opening{node: n, who: f.caller(&in.InHeader, n), uid: in.Uid, pid: in.Pid, flags: int(in.Flags)})
+	f.retries.opened(in.Pid, n)
 	if err != nil {
-		return f.status(err)
+		return f.status(f.retries.note(in.Pid, err))
 	}
 	if !f.exclusive() {
 		_ = f.server.InvalidateAttributes(n.id) // the size may be another node's by now; at worst it expires
@@ -220,7 +221,7 @@ func (f *FS) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	locked := h.Locks.Holds(locks)
 	var err error
 	if h.writes || locked {
-		err = h.report(h.File.Flush(interruptible(cancel)))
+		err = h.report(h.Flush(interruptible(cancel)))
 	}
 	if locked {
 		h.Locks.Drop(locks)
@@ -253,7 +254,7 @@ func (f *FS) release(h *handle) {
 		_ = f.publish(context.Background(), h.file) // kept for the next close, or reported lost
 		h.Locks.Drop(locks)
 	} else if h.writes {
-		_ = h.File.Flush(context.Background()) // likewise
+		_ = h.Flush(context.Background()) // likewise
 	}
 	h.node.opening.Lock()
 	defer h.node.opening.Unlock()

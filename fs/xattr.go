@@ -49,5 +49,9 @@ func (f *FS) SetXAttr(cancel <-chan struct{}, in *fuse.SetXAttrIn, name string, 
 
 // RemoveXAttr removes an extended attribute.
 func (f *FS) RemoveXAttr(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status {
-	return f.status(f.on(h, func(fd int) error { return unix.Removexattr(store.PathOf(fd), name) }))
+	remove := func(fd int) error { return unix.Removexattr(store.PathOf(fd), name) }
+	if name == "security.capability" { // the kernel asks in any writer's name, and has refused a program that may not
+		return f.status(f.at(nil, f.tree.get(h.NodeId), remove))
+	}
+	return f.status(f.on(h, remove))
 }

@@ -42,7 +42,7 @@ func (s *Server) runReader(asleep bool, cpu int) {
 	if err != nil {
 		panic("no memory for a request buffer: " + err.Error())
 	}
-	defer unix.Munmap(buffer) //nolint:errcheck // cannot fail for a whole mapping
+	defer unix.Munmap(buffer)
 	r := &reader{Server: s, buffer: buffer, escort: escort{escorts: &s.escorts, cpu: noCPU}}
 	if cpu != noCPU {
 		r.escort.takeUp(cpu)

@@ -127,7 +127,11 @@ func (s *Server) ended() bool {
 // rather than closed: a blocked handler will yet reply, and must not reach a file that has reused the number.
 func (s *Server) Disconnect() error {
 	s.end()
-	return unix.Dup3(s.ending, s.device, unix.O_CLOEXEC)
+	inert, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return unix.Close(s.device)
+	}
+	return errors.Join(unix.Dup3(inert, s.device, unix.O_CLOEXEC), unix.Close(inert))
 }
 
 // coverLocked sees to it that the next request is read although nobody is polling.

@@ -66,7 +66,7 @@ func syncMount(mountpoint string, mount uint64) bool {
 	if err != nil {
 		return false
 	}
-	defer unix.Close(fd) //nolint:errcheck // a directory has nothing to flush
+	defer unix.Close(fd)
 	if found, err := deviceOf(fd, "."); err != nil || found != mount {
 		return false
 	}
