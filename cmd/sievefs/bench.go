@@ -23,7 +23,7 @@ func newBenchCommand() *cobra.Command {
 		Short: "measure what a mount gains on a directory",
 		Long: `Writes the same patterns directly in DIR and through temporary mounts of it, checks every byte,
 and prints the time, the speed-up and the calls that reached the store. It takes about ten
-seconds, needs 64 MiB in DIR (256 MiB where files cannot be sparse), and leaves nothing behind.
+seconds, needs 64 MiB in DIR, and leaves nothing behind.
 
 With no DIR it uses a temporary directory behind a simulated slow store.
 SIEVEFS_* variables set the options of the mounts.`,

@@ -7,12 +7,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"sievefs/internal/mounter"
 )
 
 // child is a process that the terminal's Ctrl-C does not reach, so that its parent can take things
@@ -31,12 +34,15 @@ func newChild(ctx context.Context, command []string) *child {
 
 // explain prefers the last words of a child that has been waited for to the error that it caused.
 func (c *child) explain(err error) error {
-	said := strings.TrimSpace(c.stderr.String())
-	if said == "" {
-		return fmt.Errorf("%s: %w", filepath.Base(c.cmd.Path), err)
+	if last := c.lastLine(); last != "" {
+		return errors.New(last)
 	}
-	last := said[strings.LastIndexByte(said, '\n')+1:]
-	return errors.New(strings.TrimPrefix(last, "sievefs: "))
+	return fmt.Errorf("%s: %w", filepath.Base(c.cmd.Path), err)
+}
+
+func (c *child) lastLine() string {
+	said := strings.TrimSpace(c.stderr.String())
+	return strings.TrimPrefix(said[strings.LastIndexByte(said, '\n')+1:], "sievefs: ")
 }
 
 // Daemon is a FUSE filesystem that runs in the foreground of a child process.
@@ -55,7 +61,7 @@ func StartDaemon(mountpoint string, command ...string) (*Daemon, error) {
 		return nil, err
 	}
 	d := &Daemon{Mountpoint: mountpoint, exited: make(chan struct{})}
-	d.child = newChild(context.Background(), append(command[:len(command):len(command)], mountpoint))
+	d.child = newChild(context.Background(), append(slices.Clip(command), mountpoint))
 	if err := d.child.cmd.Start(); err != nil {
 		return nil, errors.Join(err, os.Remove(mountpoint))
 	}
@@ -88,15 +94,28 @@ func (d *Daemon) CPU() (time.Duration, error) {
 // that matches ErrExitStatus.
 func (d *Daemon) Stop() error {
 	_ = d.child.cmd.Process.Signal(syscall.SIGTERM) // it may have exited
-	<-d.exited
-	if err := os.Remove(d.Mountpoint); err != nil {
+	select {
+	case <-d.exited:
+	case <-time.After(stopPatience):
+		_ = d.child.cmd.Process.Kill()
+		<-d.exited
+		d.exitErr = fmt.Errorf("killed, %v after SIGTERM", stopPatience)
+	}
+	err := os.Remove(d.Mountpoint)
+	if errors.Is(err, unix.EBUSY) { // the daemon died without unmounting
+		err = errors.Join(mounter.Detach(d.Mountpoint), os.Remove(d.Mountpoint))
+	}
+	if err != nil {
 		return err
 	}
 	if d.exitErr != nil {
-		return fmt.Errorf("%w: %w", ErrExitStatus, d.child.explain(d.exitErr))
+		return fmt.Errorf("%w (%w); its last words: %s", ErrExitStatus, d.exitErr, d.child.lastLine())
 	}
 	return nil
 }
 
-// ErrExitStatus reports a daemon that unmounted, but did not exit with status zero.
+// stopPatience is ample, since a daemon is stopped only when its files have been closed.
+const stopPatience = 20 * time.Second
+
+// ErrExitStatus reports a daemon that did not exit with status zero.
 var ErrExitStatus = errors.New("the daemon failed")

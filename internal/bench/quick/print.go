@@ -18,9 +18,9 @@ const columns = "%-28s  %-9s  %8s  %8s  %13s\n"
 
 func printHeading(w io.Writer, dir string, store stats.Store) {
 	if dir == "" {
-		fmt.Fprintf(w, "Store: SIMULATED. A temporary directory behind a filesystem that adds %v\n"+
-			"to each read, write and fsync, and moves %d GB/s. Direct runs pay the same.\n",
-			slowStoreLatency, slowStoreBytesPerSecond/1_000_000_000)
+		fmt.Fprintf(w, "Store: SIMULATED. A temporary directory behind a filesystem that adds at least\n"+
+			"%s to each read, write and fsync, and moves %d GB/s. Direct runs pay it too.\n",
+			bench.FormatDuration(slowStoreLatency), slowStoreBytesPerSecond/1_000_000_000)
 	} else {
 		verb := "rewrites"
 		if !store.RewritesGaps {
@@ -47,7 +47,7 @@ func printResult(w io.Writer, title string, p bench.Pattern, ways []way, series 
 }
 
 func printFooting(w io.Writer, dir string) {
-	fmt.Fprintf(w, "\nMedians of %d paired runs, from open through fsync and close. Below 1x is a loss.\n"+
+	fmt.Fprintf(w, "\nMedians of %d paired runs, open through fsync and close. Under 1x is a loss.\n"+
 		"Every byte was checked on the store, gaps included.\n", rounds)
 	if dir == "" {
 		fmt.Fprintln(w, "The gain depends on the store's delay. To measure yours: sievefs bench DIR")

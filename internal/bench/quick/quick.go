@@ -30,11 +30,10 @@ type Config struct {
 
 const (
 	rounds = 3
-	// runLength is what the slowest contender should take for one run.
-	runLength = 250 * time.Millisecond
-	// The trial run that finds out how many records that is moves this share of the most.
-	probeShare = 128
-	direct     = "direct"
+	// roundLength is about how long one run of each way takes in all, checks included.
+	roundLength   = 500 * time.Millisecond
+	fewestRecords = 8
+	direct        = "direct"
 )
 
 // workload is a pattern whose Count is the most records that are worth a run.
@@ -51,7 +50,7 @@ func workloads() []workload {
 		{"The same, existing file", bench.Pattern{Record: 64, Stride: 256, Count: many, Access: bench.Update}},
 		{"The same, four processes", bench.Pattern{Record: 64, Stride: 256, Count: many, Access: bench.Update, Workers: 4}},
 		{"1,000 B records, shuffled", bench.Pattern{Record: 1000, Stride: 3001, Count: 16 << 10, Order: bench.Shuffled}},
-		{"64 B every 1 MiB", bench.Pattern{Record: 64, Stride: 1 << 20, Count: 256}},
+		{"64 B every 256 KiB", bench.Pattern{Record: 64, Stride: 256 << 10, Count: 256}},
 		{"1 MiB sequential writes", bench.Pattern{Record: 1 << 20, Stride: 1 << 20, Count: 64}},
 	}
 }
@@ -180,19 +179,22 @@ func (s *session) measure(ctx context.Context, w workload) error {
 	return nil
 }
 
-// fit shortens a pattern to suit the speed of the store.
+// fit shortens a pattern to suit the speed of the store, by trying ever longer ones.
 func (s *session) fit(ctx context.Context, p bench.Pattern) (bench.Pattern, error) {
 	most := p.Count
-	p.Count = max(most/probeShare, 4)
-	var slowest time.Duration
-	for _, way := range s.ways {
-		sample, err := s.runOnce(ctx, p, way)
-		if err != nil {
-			return p, fmt.Errorf("%s: %w", way.name, err)
+	for p.Count = fewestRecords; p.Count < most; p.Count *= 8 {
+		start := time.Now()
+		for _, way := range s.ways {
+			if _, err := s.runOnce(ctx, p, way); err != nil {
+				return p, fmt.Errorf("%s: %w", way.name, err)
+			}
 		}
-		slowest = max(slowest, sample.Wall)
+		if took := time.Since(start); took > roundLength/4 {
+			p.Count = max(p.Count*int64(roundLength)/int64(took), fewestRecords)
+			break
+		}
 	}
-	p.Count = min(max(p.Count*int64(runLength)/int64(slowest), p.Count), most)
+	p.Count = min(p.Count, most)
 	return p, nil
 }
 

@@ -2,6 +2,7 @@ package quick
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -63,9 +64,10 @@ func (s slowStore) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fu
 	return s.RawFileSystem.Read(cancel, in, buf)
 }
 
-func (s slowStore) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+// Writev is what go-fuse calls for every write.
+func (s slowStore) Writev(cancel <-chan struct{}, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
 	delay(in.Size)
-	return s.RawFileSystem.Write(cancel, in, data)
+	return s.RawFileSystem.Writev(cancel, in, data)
 }
 
 // Fsync only costs a round trip: the local disk's own speed is no part of the simulation.
@@ -77,6 +79,9 @@ func (slowStore) Fsync(<-chan struct{}, *fuse.FsyncIn) fuse.Status {
 // delay sleeps in the kernel, since Go's timers round a short sleep up to a millisecond.
 func delay(bytes uint32) {
 	left := unix.NsecToTimespec(int64(slowStoreLatency + time.Duration(bytes)*time.Second/slowStoreBytesPerSecond))
-	for unix.Nanosleep(&left, &left) == unix.EINTR { //nolint:errorlint // a bare errno
+	for {
+		if err := unix.Nanosleep(&left, &left); !errors.Is(err, unix.EINTR) {
+			return
+		}
 	}
 }
