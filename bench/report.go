@@ -154,7 +154,7 @@ func (r result) line(contender string) string {
 	if median.CPU > 0 {
 		line += fmt.Sprintf("  cpu %8s", bench.FormatDuration(median.CPU))
 	}
-	if isSievefs(contender) {
+	if isSievefs(contender) && median.CPU > 0 { // otherwise the run was not metered
 		line += fmt.Sprintf("  backing %d writes, %d reads", median.BackingWrites, median.BackingReads)
 	}
 	return line

@@ -57,7 +57,10 @@ func bothModes(against string, ratio float64) []target {
 func sharedOverDirect(ratio float64) []target { return []target{{shared, direct, ratio}} }
 
 func allRows() []row {
-	return slices.Concat(writeRows(), readRows(), programRows(), variationRows(), operationRows())
+	return slices.Concat(
+		smallWriteRows(), largeAndSparseWriteRows(), twoNodeRows(), fioRows(),
+		readRows(), programRows(), variationRows(), operationRows(),
+	)
 }
 
 // smallRecords is the headline pattern.
@@ -67,7 +70,7 @@ func smallRecords(change func(*bench.Pattern)) patternJob {
 	return patternJob(p)
 }
 
-func writeRows() []row {
+func smallWriteRows() []row {
 	return []row{
 		{
 			name: "write/new", title: "64 B, stride 256, new file",
@@ -115,6 +118,11 @@ func writeRows() []row {
 			name: "write/1000", title: "1,000 B, stride 3,001",
 			job: patternJob{Record: 1000, Stride: 3001, Count: 10_000}, targets: sharedOverDirect(3.5),
 		},
+	}
+}
+
+func largeAndSparseWriteRows() []row {
+	return []row{
 		{
 			name: "write/4k-12k", title: "4 KiB, stride 12 KiB",
 			job:   patternJob{Record: 4 * kib, Stride: 12 * kib, Count: 6000},
@@ -136,6 +144,11 @@ func writeRows() []row {
 			job:   patternJob{Record: mib, Stride: mib, Count: 384},
 			peers: []string{bindfs, mergerfs, writeback}, targets: bothModes(direct, 0.9),
 		},
+	}
+}
+
+func twoNodeRows() []row {
+	return []row{
 		{
 			name: "write/two-nodes", title: "64 B, stride 256, two nodes", twoNodes: true,
 			job: patternJob{Record: 64, Stride: 256, Count: 16 * kib, Workers: 2}, targets: sharedOverDirect(6),
@@ -145,6 +158,11 @@ func writeRows() []row {
 			job:     patternJob{Record: 64, Stride: 256, Count: 32 * kib, Workers: 2, QuitsEarly: true},
 			targets: sharedOverDirect(6),
 		},
+	}
+}
+
+func fioRows() []row {
+	return []row{
 		{name: "write/fio-strided", title: "fio: 64 B, stride 256", job: fioStrided{}, targets: sharedOverDirect(4)},
 		{name: "write/fio-random", title: "fio: 256 B at random, verified", job: fioRandom{}, targets: sharedOverDirect(3.5)},
 	}
