@@ -57,7 +57,7 @@ type FS struct {
 	umask   creds.Umask
 
 	impersonates bool
-	renaming     sync.RWMutex // renames share it; see locate
+	renaming     sync.RWMutex // shared by renames and removals; see locate and Lookup
 	pruning      atomic.Bool
 	// activity counts the times that a file has been closed, or has lost its last writer.
 	// Attributes that were read from the store before one of them may lack what it flushed.
@@ -156,7 +156,7 @@ func (f *FS) Start(device int, mountpoint string) (err error) {
 	if f.opts.AllowOther {
 		capabilities |= fuse.CAP_POSIX_ACL
 	}
-	f.server, err = transport.New(device, f, transport.Config{Poll: f.opts.Poll, Capabilities: capabilities, Log: f.protocolLog()})
+	f.server, err = transport.New(device, f, transport.Config{Poll: f.opts.Poll, Capabilities: capabilities, ReadOnly: f.opts.ReadOnly, Log: f.protocolLog()})
 	if err != nil {
 		return err
 	}

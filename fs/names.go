@@ -14,10 +14,12 @@ func (f *FS) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.
 		if !f.retries.retrying(h.Pid) {
 			return f.lookup(dir, link{parent, name}, out)
 		}
+		// The store's client may be holding on to a name that another node has removed. This makes it ask.
+		_, _ = store.Stat(dir, name, store.Fresh)
 		f.renaming.Lock()
 		defer f.renaming.Unlock()
 		err := f.lookup(dir, link{parent, name}, out)
-		if err == nil && out.IsRegular() {
+		if err == nil && !out.IsDir() {
 			f.retries.expect(f.tree.get(out.NodeId))
 		}
 		return err
@@ -104,6 +106,7 @@ func (f *FS) Readlink(_ <-chan struct{}, h *fuse.InHeader) ([]byte, fuse.Status)
 		}
 		return err
 	})
+	f.retries.release(f.tree.get(h.NodeId))
 	return target, f.status(err)
 }
 
@@ -134,11 +137,16 @@ func (f *FS) remove(h *fuse.InHeader, name string, flags int) fuse.Status {
 	l := link{f.tree.get(h.NodeId), name}
 	victim := f.tree.child(l)
 	victim.awaitReleases()
-	err := f.at(f.caller(h, l.parent), l.parent, func(dir int) error { return unix.Unlinkat(dir, name, flags) })
-	if err == nil && victim != nil {
-		f.tree.unlink(victim, l)
-	}
-	return f.status(err)
+	return f.status(f.at(f.caller(h, l.parent), l.parent, func(dir int) error {
+		f.renaming.RLock()
+		defer f.renaming.RUnlock()
+		f.retries.await(victim)
+		err := unix.Unlinkat(dir, name, flags)
+		if err == nil && victim != nil {
+			f.tree.unlink(victim, l)
+		}
+		return err
+	}))
 }
 
 // Rename moves or exchanges names.

@@ -11,7 +11,7 @@ import (
 type retries struct {
 	mu       sync.Mutex
 	callers  map[uint32]struct{}
-	expected map[*node]chan struct{} // looked up by such a caller, and not yet opened
+	expected map[*node]chan struct{} // looked up by such a caller, and not yet used
 }
 
 // retryTakes is ample for a caller to come back. Some never do, as when they hold a descriptor.
@@ -41,7 +41,7 @@ func (r *retries) retrying(pid uint32) bool {
 	return known
 }
 
-// expect makes a rename onto n wait for its open.
+// expect makes a rename onto n, or its removal, wait for the repeated call.
 func (r *retries) expect(n *node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -66,6 +66,13 @@ func (r *retries) opened(pid uint32, n *node) {
 		delete(r.callers, pid)
 		r.releaseLocked(n)
 	}
+}
+
+// release lets n be replaced again.
+func (r *retries) release(n *node) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.releaseLocked(n)
 }
 
 func (r *retries) releaseLocked(n *node) {

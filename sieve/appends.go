@@ -1,6 +1,7 @@
 package sieve
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -84,13 +85,13 @@ func (f *File) drainAppends(ctx context.Context) error {
 	seemed := extent.Range{Start: f.appends.end - f.appends.bytes, End: f.appends.end}
 	f.mu.Unlock()
 
-	sent, arrived, err := f.landAppends(ctx, buffers)
-	if !arrived {
-		f.reportLost(seemed, sent, err)
+	done, err := f.landAppends(ctx, buffers)
+	if done.unsure {
+		f.reportLost(seemed, done.bytes, err)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.removeAppendsLocked(sent)
+	f.removeAppendsLocked(done.bytes)
 	return err
 }
 
@@ -99,13 +100,17 @@ func (f *File) removeAppendsLocked(n int64) {
 	f.pace.progressed()
 }
 
-// errUnrepeatable marks a failure after which some bytes may be in the file, at a place unknown.
+// errUnrepeatable marks a failure after which some of the bytes are, or may be, in the file.
 var errUnrepeatable = errors.New("appends were cut short")
 
+// appended is how far a series of appends has got. Its bytes must not be sent again.
+type appended struct {
+	bytes  int64
+	unsure bool // the store took them, and then could not say whether they arrived
+}
+
 // landAppends writes buffers at the end of the file, under a lock that keeps every other mount away.
-// It returns how many bytes the store took. They cannot be sent again, even if they may not have arrived.
-func (f *File) landAppends(ctx context.Context, buffers [][]byte) (sent int64, arrived bool, err error) {
-	arrived = true
+func (f *File) landAppends(ctx context.Context, buffers [][]byte) (done appended, err error) {
 	err = f.persist(func(int) error {
 		if err := f.checkUnchanged(); err != nil {
 			return err
@@ -116,21 +121,43 @@ func (f *File) landAppends(ctx context.Context, buffers [][]byte) (sent int64, a
 		}
 		defer f.restamp()
 		defer lease.Release()
-		if _, err := f.Store.Stat(store.Fresh); err != nil { // corrects the client's idea of the end
+		before, err := f.Store.Stat(store.Fresh) // also corrects the client's idea of the end
+		if err != nil {
 			return err
 		}
 		appender := f.Store.Appender()
-		sent, err = f.appendTo(appender, buffers)
-		undelivered := appender.Deliver()
-		// A client that writes behind reports an earlier write's failure on a later one.
-		arrived = sent == 0 || undelivered == nil && (err == nil || !f.Store.Remote)
-		f.clean.Invalidate(extent.All)
-		if err = errors.Join(err, undelivered, f.Store.DropPages()); err != nil && sent > 0 {
+		done.bytes, err = f.appendTo(appender, buffers)
+		// The client has cached the bytes where it guessed that they would go.
+		err = errors.Join(err, appender.Deliver(), f.Forget(int64(before.Size)))
+		if err != nil && done.bytes > 0 && f.Store.Remote {
+			done = f.arrived(buffers, int64(before.Size), done.bytes)
+		}
+		if err != nil && done.bytes > 0 {
 			return fmt.Errorf("%w: %w", errUnrepeatable, err)
 		}
 		return err
 	})
-	return sent, arrived, err
+	return done, err
+}
+
+// arrived finds out how many of the sent bytes follow start in the file. A client that writes behind
+// reports a failure without saying which write it was.
+func (f *File) arrived(buffers [][]byte, start, sent int64) appended {
+	unsure := appended{bytes: sent, unsure: true}
+	st, err := f.Store.Stat(store.Fresh)
+	grown := extent.Range{Start: start, End: int64(st.Size)}
+	if err != nil || grown.Len() < 0 || grown.Len() > sent {
+		return unsure
+	}
+	for rest := grown; !rest.Empty(); buffers = buffers[1:] {
+		want := buffers[0][:min(int64(len(buffers[0])), rest.Len())]
+		found := make([]byte, len(want))
+		if n, err := f.clean.Read(found, rest.Start); err != nil || !bytes.Equal(found[:n], want) {
+			return unsure
+		}
+		rest.Start += int64(len(want))
+	}
+	return appended{bytes: grown.Len()}
 }
 
 func (f *File) appendTo(appender *store.Descriptor, buffers [][]byte) (sent int64, err error) {

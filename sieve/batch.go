@@ -230,7 +230,7 @@ func (b *batch) write(r extent.Range, bytesOf func(extent.Range) [][]byte, pageA
 		unit = store.PageSize
 	}
 	middle := extent.Range{Start: extent.RoundDown(r.Start+unit-1, unit), End: extent.RoundDown(r.End, unit)}
-	if !b.Store.StreamsDirect || middle.Len() < store.LargeTransfer {
+	if !b.Store.StreamsDirect || middle.Len() < store.LargeTransfer || !store.PageAligned(bytesOf(middle)[0]) {
 		return b.writeTo(b.Store.Writer(), r, bytesOf)
 	}
 	streamer := b.Store.Streamer(b.Store.Writer())

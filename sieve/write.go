@@ -151,7 +151,7 @@ func (f *File) writeThrough(ctx context.Context, w Write) error {
 			return err
 		}
 		if w.Append {
-			_, _, err = f.landAppends(ctx, [][]byte{w.Data})
+			_, err = f.landAppends(ctx, [][]byte{w.Data})
 		} else {
 			err = f.land(ctx, borrow(w.Data, w.Offset))
 		}

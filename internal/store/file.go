@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +15,11 @@ import (
 
 // PageSize is the alignment that O_DIRECT transfers are given. It suits every common device.
 const PageSize = 4096
+
+// PageAligned reports whether a buffer begins a page.
+func PageAligned(buffer []byte) bool {
+	return uintptr(unsafe.Pointer(unsafe.SliceData(buffer)))%PageSize == 0
+}
 
 // File is one backing inode, however many programs have it open. It is safe for concurrent use, up to Close.
 //

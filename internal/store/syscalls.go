@@ -10,8 +10,9 @@ import (
 // Retry calls fn until no signal interrupts it. The runtime signals its own threads,
 // and network filesystems let that through as EINTR.
 func Retry(fn func() error) error {
+	const restartSys = unix.Errno(512) // how EINTR from a lock call leaks out of a FUSE store
 	for {
-		if err := fn(); !errors.Is(err, unix.EINTR) {
+		if err := fn(); !errors.Is(err, unix.EINTR) && !errors.Is(err, restartSys) {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"bytes"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -17,6 +18,10 @@ const (
 	opSetLkw    = 33
 	opInterrupt = 36
 )
+
+// changing are the opcodes of SETATTR, SYMLINK, MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK,
+// SETXATTR, REMOVEXATTR, CREATE, RENAME2 and TMPFILE.
+var changing = []uint32{4, 6, 8, 9, 10, 11, 12, 13, 21, 24, 35, 45, 51}
 
 // A reader's buffer is laid out so that the data of a WRITE, and of a READ's reply, begins a page.
 const (
@@ -171,7 +176,10 @@ func (r *reader) serve(request []byte) (spare bool) {
 	inUse := (requestAt + len(request) + headerSize + page - 1) / page * page
 	held := r.holdFor(header, inUse)
 	reply := r.buffer[inUse-headerSize:]
-	n, status := r.protocol.HandleRequest([][]byte{request}, [][]byte{reply})
+	n, status := 0, fuse.EROFS
+	if !r.readOnly || !slices.Contains(changing, header.Opcode) {
+		n, status = r.protocol.HandleRequest([][]byte{request}, [][]byte{reply})
+	}
 	if !status.Ok() {
 		n, *as[fuse.OutHeader](reply) = headerSize, fuse.OutHeader{Length: uint32(headerSize), Status: -int32(status), Unique: header.Unique}
 	}

@@ -40,6 +40,7 @@ type Handler interface {
 type Config struct {
 	Poll         time.Duration // how long a reader polls before it sleeps
 	Capabilities uint64        // to ask of the kernel
+	ReadOnly     bool          // refuse changes to names and attributes, even if the mount lacks MS_RDONLY
 	Log          *log.Logger
 }
 
@@ -58,7 +59,7 @@ type Server struct {
 	handler  Handler
 	protocol *fuse.ProtocolServer
 	poll     time.Duration
-	log      *log.Logger
+	readOnly bool
 	device   int
 	epoll    int
 	ending   int // an eventfd that wakes every sleeper
@@ -78,7 +79,7 @@ type Server struct {
 
 // New takes over a mounted device. Nothing is answered until Serve.
 func New(device int, h Handler, c Config) (*Server, error) {
-	s := &Server{handler: h, poll: c.Poll, log: c.Log, device: device, done: make(chan struct{})}
+	s := &Server{handler: h, poll: c.Poll, readOnly: c.ReadOnly, device: device, done: make(chan struct{})}
 	s.escorts.server = s
 	s.protocol = fuse.NewProtocolServer(h, &fuse.MountOptions{
 		MaxWrite: MaxTransfer, MaxBackground: parkedLimit / MaxTransfer * 3 / 4, EnableLocks: true, Logger: c.Log,
