@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -145,12 +146,35 @@ func pausedServerOnlyDelays(t *testing.T, c *cluster) {
 	audit(t, old, c.arrived(t, "f"), a, b)
 }
 
+// serverRestarter returns a function that kills the server and starts a new one. The process that
+// does so is started now: later it would first have to close the test's files, and wait for the server.
+func serverRestarter(t *testing.T) (restart func()) {
+	t.Helper()
+	starter := rig.Command(t, "sh", "-ec", `while read -r _; do gluster --mode=script volume start "$VOLUME" force </dev/null; done`)
+	starter.Stderr = os.Stderr
+	requests, err := starter.StdinPipe()
+	require.NoError(t, err)
+	stdout, err := starter.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, starter.Start())
+	t.Cleanup(func() { require.NoError(t, errors.Join(requests.Close(), starter.Wait())) })
+	answers := bufio.NewScanner(stdout)
+	return func() {
+		pid := signalServer(t, unix.SIGKILL)
+		rig.Await(t, "the server is gone", func() bool { return unix.Kill(pid, 0) != nil })
+		_, err := fmt.Fprintln(requests)
+		require.NoError(t, err)
+		require.True(t, answers.Scan(), "the server did not start")
+	}
+}
+
 // A restarted server has forgotten all locks, and does not tell the clients that hold them.
 func restartedServerLosesNoConfirmedByte(t *testing.T, c *cluster) {
 	old := c.create(t, "f", laneLength*laneStride)
+	mounts, restart := c.mountBoth(t, alwaysSieve...), serverRestarter(t)
 	var ledgers []*ledger
 	var stops []func() error
-	for node, m := range c.mountBoth(t, alwaysSieve...) {
+	for node, m := range mounts {
 		m.AllowLog(`"f"`)
 		l := c.newLedger(t, node, m, "f")
 		ledgers = append(ledgers, l)
@@ -163,9 +187,7 @@ func restartedServerLosesNoConfirmedByte(t *testing.T, c *cluster) {
 	}
 	for range 2 {
 		awaitProgress(t, ledgers...)
-		pid := signalServer(t, unix.SIGKILL)
-		rig.Await(t, "the server is gone", func() bool { return unix.Kill(pid, 0) != nil })
-		rig.Run(t, "gluster", "--mode=script", "volume", "start", os.Getenv("VOLUME"), "force")
+		restart()
 	}
 	awaitProgress(t, ledgers...)
 	for node, l := range ledgers {

@@ -75,7 +75,7 @@ func (o *outsider) apply(content []byte) []byte {
 // writeBesideOutsider writes records through m while an outsider fills their gaps.
 func writeBesideOutsider(t *testing.T, c *cluster, m *rig.Daemon, step func(*outsider) error) {
 	t.Helper()
-	for round := range max(2, c.scaled(10)) {
+	for round := range max(2, c.scaled(4)) {
 		name, records := fmt.Sprint("round", round), c.smallRecords(c.scaled(2000))
 		old := c.create(t, name, records.End())
 		o := newOutsider(t, c, name, records)

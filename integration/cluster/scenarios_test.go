@@ -48,6 +48,7 @@ var scenarios = []struct {
 	{interleavedRecordsSurviveBesideAnExactWriter, locking},
 	{interleavedRecordsSurviveWithoutLocks, sshfs},
 	{interleavedRecordsSurviveOnNolockMounts, nfs},
+	{everySafeguardIsMissedWhenRemoved, defaultGluster},
 
 	{outsiderWithRangeLocksKeepsItsBytes, locking | localDisk},
 	{steadyOutsiderWithoutLocksKeepsItsBytes, coherentGluster | localDisk},
@@ -60,7 +61,8 @@ var scenarios = []struct {
 
 	{openSeesWhatAnotherNodeClosed, coherent},
 	{appendedLinesAreNeitherLostNorTorn, locking},
-	{followerOfAGrowingLogSeesNoZeros, gluster},
+	{followerOfAnAppendedLogSeesNoZeros, gluster | localDisk},
+	{followerOfASequentialFileSeesNoZeros, localDisk},
 	{atomicWritesAreNeverMixed, coherent},
 	{idleWritesArriveWithinMaxAge, coherent},
 	{unlockDeliversWritesAndMappedStores, coherent},

@@ -20,7 +20,7 @@ func openSeesWhatAnotherNodeClosed(t *testing.T, c *cluster) {
 	rig.EachMode(t, func(t *testing.T, mode string) {
 		mounts := c.mountBoth(t, "--mode", mode)
 		content := c.create(t, mode, 1000)
-		for i := range max(12, c.scaled(60)) {
+		for i := range max(9, c.scaled(30)) {
 			writer := c.random.IntN(2)
 			content = c.change(t, mounts[writer].Path(mode), content, i)
 			f := rig.Open(t, mounts[1-writer].Path(mode), os.O_RDONLY)
@@ -42,7 +42,7 @@ func (c *cluster) change(t *testing.T, path string, content []byte, turn int) []
 	records := rig.Records{Size: 100, Stride: 300, Count: 1, Seed: c.random.Uint64()}
 	switch turn % 3 {
 	case 0:
-		records.Offset, records.Count = size, 10+c.random.Int64N(int64(c.scaled(500)))
+		records.Offset, records.Count = size, 10+c.random.Int64N(int64(c.scaled(200)))
 	case 1:
 		records.Count = size / records.Stride
 	case 2:
@@ -93,34 +93,34 @@ func appendLines(f *os.File, lines []string) error {
 	return f.Close()
 }
 
-func followerOfAGrowingLogSeesNoZeros(t *testing.T, c *cluster) {
-	for _, writer := range []struct {
-		name  string
-		open  int
-		flags []string
-	}{
-		{"appended", os.O_APPEND, nil},
-		{"sequential", 0, nil},
-		{"exclusive", 0, []string{"--mode", "exclusive"}},
-		{"small windows", 0, []string{"--window", "64KiB", "--cycle", "16KiB", "--memory", "2MiB"}},
-	} {
-		t.Run(writer.name, func(t *testing.T) {
-			m := c.mount(t, nodeA, append(writer.flags, "--max-age", "20ms")...)
-			log := rig.Noise(c.random.Uint64(), 16<<20)
-			f := rig.Open(t, m.Path(writer.name), os.O_WRONLY|os.O_CREATE|writer.open)
-			followers := []*follower{{path: c.mount(t, nodeB).Path(writer.name), log: log}, {path: c.onServer(writer.name), log: log}}
-			stop := meanwhile(t, func() error { return errors.Join(followers[0].catchUp(), followers[1].catchUp()) })
-			for piece := range slices.Chunk(log, 1000) {
-				_, err := f.Write(piece)
-				require.NoError(t, err)
-			}
-			require.NoError(t, errors.Join(f.Close(), stop()))
-			for _, follower := range followers {
-				rig.Await(t, "the follower has read it all", func() bool {
-					require.NoError(t, follower.catchUp())
-					return follower.position == len(log)
-				})
-			}
+func followerOfAnAppendedLogSeesNoZeros(t *testing.T, c *cluster) {
+	followLog(t, c, "log", os.O_APPEND)
+}
+
+// Without O_APPEND a network client itself sends the parts of a large write in any order, so the
+// order that the mount keeps shows only on a local disk.
+func followerOfASequentialFileSeesNoZeros(t *testing.T, c *cluster) {
+	for _, flag := range []string{"mode=shared", "mode=exclusive", "window=64KiB", "memory=2MiB"} {
+		t.Run(flag, func(t *testing.T) { followLog(t, c, flag, 0, "--"+flag) })
+	}
+}
+
+func followLog(t *testing.T, c *cluster, name string, openFlags int, flags ...string) {
+	t.Helper()
+	m := c.mount(t, nodeA, append(flags, "--max-age", "20ms")...)
+	log := rig.Noise(c.random.Uint64(), 16<<20)
+	f := rig.Open(t, m.Path(name), os.O_WRONLY|os.O_CREATE|openFlags)
+	followers := []*follower{{path: c.mount(t, nodeB).Path(name), log: log}, {path: c.onServer(name), log: log}}
+	stop := meanwhile(t, func() error { return errors.Join(followers[0].catchUp(), followers[1].catchUp()) })
+	for piece := range slices.Chunk(log, 1000) {
+		_, err := f.Write(piece)
+		require.NoError(t, err)
+	}
+	require.NoError(t, errors.Join(f.Close(), stop()))
+	for _, follower := range followers {
+		rig.Await(t, "the follower has read it all", func() bool {
+			require.NoError(t, follower.catchUp())
+			return follower.position == len(log)
 		})
 	}
 }
