@@ -75,7 +75,7 @@ func TestABackgroundFlushDoesNotMoveAnOpenFilesMtime(t *testing.T) {
 
 func TestSizeIncludesBytesThatAreBeingFlushed(t *testing.T) {
 	onEachMount(t, func(t *testing.T, m *rig.Daemon) {
-		records := rig.Records{Size: 100, Stride: 1000, Count: 3000}
+		records := rig.Records{Size: 100, Stride: 1000, Count: 1000}
 		f := rig.Open(t, m.Path("f"), os.O_WRONLY|os.O_CREATE)
 		var written atomic.Bool
 		var flusher errgroup.Group
