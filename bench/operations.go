@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -154,6 +155,9 @@ const crowdDir = "crowd"
 func crowdFile(s *stage, i int) file { return s.file(filepath.Join(crowdDir, strconv.Itoa(i))) }
 
 func (c *crowd) grow(s *stage, size int) error {
+	if c.size >= size {
+		return nil
+	}
 	if err := os.MkdirAll(s.file(crowdDir).setup, 0o700); err != nil {
 		return err
 	}
@@ -163,7 +167,12 @@ func (c *crowd) grow(s *stage, size int) error {
 		path := crowdFile(s, c.size).setup
 		group.Go(func() error { return unix.Mknod(path, unix.S_IFREG|0o600, 0) })
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	// All contenders go through one client, whose first listing is the slowest.
+	_, err := os.ReadDir(filepath.Join(os.Getenv("NODE_A"), crowdDir))
+	return err
 }
 
 type listJob struct{ crowd *crowd }
@@ -189,16 +198,28 @@ func (j statsJob) run(ctx context.Context, s *stage) (bench.Sample, error) {
 	if err := j.crowd.grow(s, size); err != nil {
 		return bench.Sample{}, err
 	}
+	// The process is forked first and held back: a child closes its copy of each open descriptor,
+	// and those 10,000 FLUSH requests would be charged to the command.
+	var answer bytes.Buffer
+	cmd := exec.CommandContext(ctx, "sh", "-c", `read -r start; exec "$0" stats --json "$1"`, s.config.binary, s.Dirs[0])
+	cmd.Stdout, cmd.Stderr = &answer, os.Stderr
+	gate, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return bench.Sample{}, err
+	}
 	for i := range size {
 		f, err := os.Open(crowdFile(s, i).timed)
 		if err != nil {
-			return bench.Sample{}, err
+			return bench.Sample{}, errors.Join(err, gate.Close(), cmd.Wait())
 		}
 		defer f.Close()
 	}
 	return s.time(func() error {
 		var snapshot stats.Snapshot
-		err := decodeOutput(exec.CommandContext(ctx, s.config.binary, "stats", "--json", s.Dirs[0]), &snapshot)
+		err := errors.Join(gate.Close(), cmd.Wait(), json.Unmarshal(answer.Bytes(), &snapshot))
 		if err == nil && snapshot.OpenFiles != size {
 			return fmt.Errorf("%w: stats counts %d open files, not %d", bench.ErrWrongData, snapshot.OpenFiles, size)
 		}

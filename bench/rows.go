@@ -142,7 +142,7 @@ func largeAndSparseWriteRows() []row {
 		{
 			name: "write/sequential", title: "1 MiB sequential writes",
 			job:   patternJob{Record: mib, Stride: mib, Count: 384},
-			peers: []string{bindfs, mergerfs, writeback}, targets: bothModes(direct, 0.9),
+			peers: []string{mergerfs, writeback}, targets: bothModes(direct, 0.9),
 		},
 	}
 }

@@ -30,8 +30,8 @@ type Config struct {
 
 const (
 	rounds = 3
-	// roundLength is about how long one run of each way takes in all, checks included.
-	roundLength   = 500 * time.Millisecond
+	// roundLength is about how long one run of each way spends on records, checks included.
+	roundLength   = 400 * time.Millisecond
 	fewestRecords = 8
 	direct        = "direct"
 )
@@ -182,14 +182,17 @@ func (s *session) measure(ctx context.Context, w workload) error {
 // fit shortens a pattern to suit the speed of the store, by trying ever longer ones.
 func (s *session) fit(ctx context.Context, p bench.Pattern) (bench.Pattern, error) {
 	most := p.Count
-	for p.Count = fewestRecords; p.Count < most; p.Count *= 8 {
+	var fixed time.Duration // what starting processes and opening files costs
+	for p.Count = fewestRecords; p.Count < most; p.Count *= 4 {
 		start := time.Now()
 		for _, way := range s.ways {
 			if _, err := s.runOnce(ctx, p, way); err != nil {
 				return p, fmt.Errorf("%s: %w", way.name, err)
 			}
 		}
-		if took := time.Since(start); took > roundLength/4 {
+		if p.Count == fewestRecords {
+			fixed = time.Since(start)
+		} else if took := time.Since(start) - fixed; took > roundLength/3 {
 			p.Count = max(p.Count*int64(roundLength)/int64(took), fewestRecords)
 			break
 		}
