@@ -1,12 +1,15 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"sievefs/integration/rig"
@@ -55,6 +58,34 @@ func TestAFileThatLosesItsNameKeepsItsDataToItself(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAFileThatIsReplacedByRenameCanAlwaysBeRead(t *testing.T) {
+	onEachMount(t, func(t *testing.T, m *rig.Daemon) {
+		content := storeFile(t, m, "f", 100)
+		var replaced atomic.Bool
+		var readers errgroup.Group
+		for range 2 {
+			readers.Go(func() error {
+				for !replaced.Load() {
+					_, statErr := os.Stat(m.Path("f"))
+					got, readErr := os.ReadFile(m.Path("f"))
+					if err := cmp.Or(statErr, readErr, rig.Compare(content, got)); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		}
+		defer replaced.Store(true)
+
+		for range 500 {
+			require.NoError(t, os.WriteFile(m.Path("new"), content, 0o644))
+			require.NoError(t, os.Rename(m.Path("new"), m.Path("f")))
+		}
+		replaced.Store(true)
+		require.NoError(t, readers.Wait())
+	})
 }
 
 func TestHardLinksToADirtyFileHaveOneSizeAndContent(t *testing.T) {
