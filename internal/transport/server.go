@@ -74,7 +74,7 @@ type Server struct {
 	polling  int
 	sleeping int
 	parked   int
-	armed    bool
+	watched  bool // the device is in the epoll set
 }
 
 // New takes over a mounted device. Nothing is answered until Serve.
@@ -97,7 +97,6 @@ func New(device int, h Handler, c Config) (*Server, error) {
 		close(s.done)
 	})
 	err := errors.Join(epollErr, endingErr, unix.SetNonblock(device, true),
-		unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, device, &unix.EpollEvent{Events: unix.EPOLLONESHOT}),
 		unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, s.ending, &unix.EpollEvent{Events: unix.EPOLLIN}))
 	if err != nil {
 		return nil, fmt.Errorf("watch the FUSE device: %w", err)
@@ -144,18 +143,25 @@ func (s *Server) coverLocked() {
 		s.sleeping++
 		go s.runReader(true, noCPU)
 	}
-	s.armLocked(true)
+	s.armLocked()
 }
 
-func (s *Server) armLocked(armed bool) {
-	event := unix.EpollEvent{Events: unix.EPOLLONESHOT}
-	if armed {
-		event.Events |= unix.EPOLLIN
-	} else if !s.armed {
-		return
+// armLocked has the next request wake one sleeper. It, and disarmLocked, fail only after Disconnect.
+func (s *Server) armLocked() {
+	op := unix.EPOLL_CTL_ADD
+	if s.watched {
+		op = unix.EPOLL_CTL_MOD
 	}
-	s.armed = armed
-	_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_MOD, s.device, &event) // fails only after Disconnect
+	s.watched = true
+	_ = unix.EpollCtl(s.epoll, op, s.device, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
+}
+
+// disarmLocked removes the device. With an empty mask each request would still wake a sleeper for nothing.
+func (s *Server) disarmLocked() {
+	if s.watched {
+		s.watched = false
+		_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, s.device, nil)
+	}
 }
 
 // park turns a polling reader into one that serves a request, for which it holds so many bytes.
@@ -174,7 +180,7 @@ func (s *Server) unpark(bytes int) (spare bool) {
 	defer s.mu.Unlock()
 	s.parked -= bytes
 	s.polling++
-	s.armLocked(false)
+	s.disarmLocked()
 	return s.polling > 1
 }
 
