@@ -17,177 +17,108 @@ import (
 //
 // The kernel wakes a caller on an idle processor, and counts one that runs only idle-priority threads
 // as idle. So the caller stays put, and a request costs two context switches: no interrupt, no cache
-// line crosses between cores, and no second core is kept spinning.
+// line crosses between cores, and no second core is kept spinning. It pays only for a lone caller.
 //
 // A thread at idle priority can starve, with a request or a mutex in hand. So a warden restores the
 // priority of one that stops making progress, and readers escort only where that is permitted.
 type escort struct {
-	escorts *escorts
-	cpu     int
-	tid     int
-	since   time.Time
+	post   *post
+	caller uint32
+	streak int // the caller's requests in a row that were answered from memory
+	duty   *duty
+}
 
-	streak int    // requests answered from memory in a row
-	caller uint32 // of the latest
-	mixed  bool   // there have been other callers since the last look
-	misses int    // looks in a row that found the caller on another escort's processor
+// post is the one place for an escort that a server has.
+type post struct {
+	taken     atomic.Bool
+	notBefore atomic.Int64  // Unix nanoseconds
+	backoff   time.Duration // belongs to whoever has taken the post
+}
 
+// duty is one spell as an escort.
+type duty struct {
+	cpu      int
+	began    time.Time
 	progress atomic.Uint64
-	rescued  atomic.Bool
+	starved  atomic.Bool
+	over     atomic.Bool
 }
 
 const (
-	noCPU = -1
-	// firstLook is how many quick requests make moving worth its cost, and lookEvery keeps looking under 1%.
+	// firstLook is how many quick requests make moving worth its cost, and lookEvery keeps looking to 1%.
 	firstLook, lookEvery = 32, 256
-	// maxEscorts keeps the escorts from spending their time on the device's one lock.
-	maxEscorts = 4
 	// patrol bounds how long a starved escort holds anyone up.
 	patrol = 4 * time.Millisecond
 )
 
-// escorts is the set of a server's escorts.
-type escorts struct {
-	server *Server
-
-	mu        sync.Mutex
-	byCPU     map[int]*escort // nil for one that is on its way
-	patrolled bool
-	backoff   time.Duration
-	notBefore time.Time
-}
-
-func (e *escort) active() bool { return e.cpu != noCPU }
+func (e *escort) active() bool { return e.duty != nil }
 
 // served counts a request, and now and then looks where its caller runs.
-// It reports false if the reader is not needed.
-func (e *escort) served(caller uint32) bool {
-	e.progress.Add(1)
-	e.streak++
-	e.mixed, e.caller = e.mixed || caller != e.caller, caller
-	if e.rescued.Load() {
+func (e *escort) served(caller uint32) {
+	if e.active() {
+		e.duty.progress.Add(1)
+	}
+	if caller != e.caller || e.active() && e.duty.starved.Load() {
+		e.leave()
+		e.caller = caller
+	}
+	if e.streak++; e.streak%lookEvery != firstLook || caller == 0 || !mayEscort() {
+		return
+	}
+	if !e.active() && (time.Now().UnixNano() < e.post.notBefore.Load() || !e.begin()) {
+		return
+	}
+	if cpu, ok := cpuOf(caller); !ok || cpu != e.duty.cpu && !e.moveTo(cpu) {
 		e.leave()
 	}
-	if e.streak%lookEvery != firstLook || caller == 0 || !mayEscort() {
-		return true
+}
+
+func (e *escort) begin() bool {
+	if e.post.taken.Swap(true) {
+		return false
 	}
-	mixed := e.mixed
-	e.mixed = false
-	cpu := cpuOf(caller)
-	if cpu == noCPU || cpu == e.cpu {
-		e.misses = 0
-		return true
-	}
-	switch claimed, taken := e.escorts.claim(cpu); {
-	case taken:
-		const tooMany = 6
-		e.misses++
-		return e.active() && mixed && e.misses < tooMany
-	case claimed && e.active() && mixed:
-		e.escorts.server.summon(cpu)
-	case claimed:
-		e.leave()
-		e.takeUp(cpu)
-		e.streak = firstLook
-	}
+	runtime.LockOSThread()
+	e.duty = &duty{cpu: -1, began: time.Now()}
+	go e.duty.watch(unix.Gettid())
 	return true
 }
 
-// takeUp makes the calling goroutine the escort of a processor that has been claimed for it.
-func (e *escort) takeUp(cpu int) {
-	runtime.LockOSThread()
-	e.cpu, e.tid, e.since, e.misses = cpu, unix.Gettid(), time.Now(), 0
-	e.rescued.Store(false)
-	e.escorts.enlist(e)
+func (e *escort) moveTo(cpu int) bool {
 	var only unix.CPUSet
 	only.Set(cpu)
-	if unix.SchedSetaffinity(0, &only) != nil || setPolicy(0, unix.SCHED_IDLE) != nil {
-		e.leave()
-	}
+	e.duty.cpu = cpu
+	return unix.SchedSetaffinity(0, &only) == nil && setPolicy(0, unix.SCHED_IDLE) == nil
 }
 
-// leave makes the reader an ordinary one again.
+// leave makes the reader an ordinary one again. After a spell too short to have paid, the next has to wait
+// longer: the caller has company, or the processors are wanted for other work.
 func (e *escort) leave() {
+	const worthwhile, longest = 2 * patrol, 250 * time.Millisecond
 	e.streak = 0
 	if !e.active() {
 		return
 	}
 	restore(0)
-	e.escorts.dismiss(e)
-	e.cpu = noCPU
+	e.duty.over.Store(true)
+	if time.Since(e.duty.began) > worthwhile {
+		e.post.backoff = 0
+	} else {
+		e.post.backoff = min(2*e.post.backoff+time.Millisecond, longest)
+	}
+	e.post.notBefore.Store(time.Now().Add(e.post.backoff).UnixNano())
+	e.post.taken.Store(false)
+	e.duty = nil
 	runtime.UnlockOSThread()
 }
 
-// claim reserves a processor for an escort, or reports whether it has one already.
-func (s *escorts) claim(cpu int) (claimed, taken bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, taken = s.byCPU[cpu]; taken || len(s.byCPU) >= maxEscorts || time.Now().Before(s.notBefore) {
-		return false, taken
-	}
-	if s.byCPU == nil {
-		s.byCPU = map[int]*escort{}
-	}
-	s.byCPU[cpu] = nil
-	return true, false
-}
-
-func (s *escorts) enlist(e *escort) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.byCPU[e.cpu] = e
-	if !s.patrolled {
-		s.patrolled = true
-		go s.warden()
-	}
-}
-
-// dismiss keeps escorts away for longer each time that one starves early: the processors are wanted for other work.
-func (s *escorts) dismiss(e *escort) {
-	const worthwhile, longest = 4 * patrol, time.Second
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.byCPU, e.cpu)
-	if time.Since(e.since) > worthwhile {
-		s.backoff = 0
-	} else if e.rescued.Load() {
-		s.backoff = min(2*s.backoff+patrol, longest)
-		s.notBefore = time.Now().Add(s.backoff)
-	}
-}
-
-// warden rescues starved escorts, for as long as there are any. It never waits for mu, which one of them may hold.
-func (s *escorts) warden() {
-	type sighting struct {
-		*escort
-		tid      int
-		progress uint64
-	}
-	var seen []sighting
-	for {
+// watch is the warden. It takes no lock, since the starved thread might hold it.
+func (d *duty) watch(tid int) {
+	for !d.over.Load() {
+		before := d.progress.Load()
 		time.Sleep(patrol)
-		for _, last := range seen {
-			if last.escort.progress.Load() == last.progress {
-				last.rescued.Store(true)
-				restore(last.tid) // harmless if the thread has gone on to other work
-			}
-		}
-		if !s.mu.TryLock() {
-			for i := range seen {
-				seen[i].progress = seen[i].escort.progress.Load()
-			}
-			continue
-		}
-		seen = seen[:0]
-		for _, e := range s.byCPU {
-			if e != nil {
-				seen = append(seen, sighting{e, e.tid, e.progress.Load()})
-			}
-		}
-		s.patrolled = len(seen) > 0
-		s.mu.Unlock()
-		if len(seen) == 0 {
-			return
+		if d.progress.Load() == before && !d.over.Load() {
+			d.starved.Store(true)
+			restore(tid)
 		}
 	}
 }
@@ -229,16 +160,13 @@ func restore(tid int) {
 }
 
 // cpuOf returns the processor on which a thread last ran, if it is one of ours.
-func cpuOf(tid uint32) int {
+func cpuOf(tid uint32) (int, bool) {
 	const processorField = 36 // in /proc/PID/stat, counted from after the name
 	stat, err := os.ReadFile("/proc/" + strconv.Itoa(int(tid)) + "/stat")
 	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 	if err != nil || len(fields) <= processorField {
-		return noCPU
+		return 0, false
 	}
 	cpu, err := strconv.Atoi(string(fields[processorField]))
-	if err != nil || !usualCPUs.IsSet(cpu) {
-		return noCPU
-	}
-	return cpu
+	return cpu, err == nil && usualCPUs.IsSet(cpu)
 }

@@ -41,28 +41,24 @@ type reader struct {
 	escort  escort
 }
 
-func (s *Server) runReader(asleep bool, cpu int) {
+// runReader begins as a sleeper.
+func (s *Server) runReader() {
 	// Mapped rather than allocated, so that only the pages in use are resident.
 	buffer, err := unix.Mmap(-1, 0, bufferSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		panic("no memory for a request buffer: " + err.Error())
 	}
 	defer unix.Munmap(buffer)
-	r := &reader{Server: s, buffer: buffer, escort: escort{escorts: &s.escorts, cpu: noCPU}}
-	if cpu != noCPU {
-		r.escort.takeUp(cpu)
-	}
+	r := &reader{Server: s, buffer: buffer, escort: escort{post: &s.escortPost}}
 	for {
-		if asleep {
-			began := time.Now()
-			if !r.sleep() {
-				return
-			}
-			r.quick = time.Since(began) < r.poll
+		began := time.Now()
+		if !r.sleep() {
+			return
 		}
+		r.quick = time.Since(began) < r.poll
 		r.answerAll()
 		r.escort.leave()
-		if asleep = r.rest(); !asleep {
+		if !r.rest() {
 			return
 		}
 	}
@@ -77,8 +73,8 @@ func (r *reader) answerAll() {
 		}
 		caller := as[fuse.InHeader](request).Pid
 		if r.answerFromMemory(request) {
-			if r.poll > 0 && !r.escort.served(caller) {
-				return
+			if r.poll > 0 {
+				r.escort.served(caller)
 			}
 		} else if spare := r.serve(request); spare {
 			return

@@ -66,9 +66,9 @@ type Server struct {
 	done     chan struct{}
 	end      func()
 
-	escorts   escorts
-	lockWaits sync.Map // the IDs of requests that wait for a program's lock
-	cantPrune atomic.Bool
+	escortPost post
+	lockWaits  sync.Map // the IDs of requests that wait for a program's lock
+	cantPrune  atomic.Bool
 
 	mu       sync.Mutex
 	polling  int
@@ -80,7 +80,6 @@ type Server struct {
 // New takes over a mounted device. Nothing is answered until Serve.
 func New(device int, h Handler, c Config) (*Server, error) {
 	s := &Server{handler: h, poll: c.Poll, readOnly: c.ReadOnly, device: device, done: make(chan struct{})}
-	s.escorts.server = s
 	s.protocol = fuse.NewProtocolServer(h, &fuse.MountOptions{
 		MaxWrite: MaxTransfer, MaxBackground: parkedLimit / MaxTransfer * 3 / 4, EnableLocks: true, Logger: c.Log,
 		ExtraCapabilities: c.Capabilities,
@@ -141,7 +140,7 @@ func (s *Server) coverLocked() {
 	}
 	if s.sleeping == 0 {
 		s.sleeping++
-		go s.runReader(true, noCPU)
+		go s.runReader()
 	}
 	s.armLocked()
 }
@@ -210,10 +209,4 @@ func (s *Server) sleep() bool {
 	s.sleeping--
 	s.polling++
 	return !s.ended()
-}
-
-// summon starts one more polling reader, on the given processor.
-func (s *Server) summon(cpu int) {
-	s.unpark(0)
-	go s.runReader(false, cpu)
 }
