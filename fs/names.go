@@ -30,35 +30,49 @@ func (f *FS) lookup(dir int, l link, out *fuse.EntryOut) error {
 	if l.name == "." || l.name == ".." { // sent only for an NFS export, and ".." could lead outside
 		return unix.ENOENT
 	}
+	for {
+		if done, err := f.tryLookup(dir, l, out); done || err != nil {
+			return err
+		}
+	}
+}
+
+// tryLookup reports false if the name may have gone to another file while it was being looked at.
+func (f *FS) tryLookup(dir int, l link, out *fuse.EntryOut) (bool, error) {
 	stat := func() (unix.Statx_t, error) { return store.Stat(dir, l.name, store.Cached) }
+	var moves uint64
+	f.tree.update(func() { moves = l.parent.moves })
 	before := f.activity.Load()
 	st, err := stat()
 	if err != nil {
-		return err
+		return false, err
 	}
-	n := f.enter(l, &st, before)
+	var n *node
+	f.tree.update(func() {
+		if l.parent.moves == moves {
+			n = f.enterLocked(l, &st, func(known *node) bool { return known.closedAt.Load() <= before && f.outdatedLocked(known, &st) })
+		}
+	})
+	if n == nil {
+		return false, nil
+	}
 	if st, err = f.withBuffered(n, st, before, stat); err != nil || keyOf(&st) != n.key {
 		f.tree.forget(n.id, 1)
-		if err == nil { // the name has just been given to another file
-			err = f.lookup(dir, l, out)
-		}
-		return err
+		return false, err
 	}
 	f.fillEntry(out, n, &st)
-	return nil
+	return true, nil
 }
 
-// enter counts a lookup of what st describes. before is FS.activity from before st was read.
-func (f *FS) enter(l link, st *unix.Statx_t, before uint64) *node {
-	n, nodes := f.tree.enter(l, st, func(known *node) bool { return f.activity.Load() == before && f.outdatedLocked(known, st) })
-	f.pruneIfOver(nodes)
+// enterNew counts a lookup of a file that has just been made, perhaps with the number of one just removed.
+func (f *FS) enterNew(l link, st *unix.Statx_t) (n *node) {
+	f.tree.update(func() { n = f.enterLocked(l, st, func(known *node) bool { return known.file.Load() == nil }) })
 	return n
 }
 
-// enterNew is enter for a file that has just been made, perhaps with the number of one just removed.
-func (f *FS) enterNew(l link, st *unix.Statx_t) *node {
-	n, nodes := f.tree.enter(l, st, func(known *node) bool { return known.file.Load() == nil && f.tree.byLink[l] != known })
-	f.pruneIfOver(nodes)
+func (f *FS) enterLocked(l link, st *unix.Statx_t, outdated func(*node) bool) *node {
+	n := f.tree.enterLocked(l, st, outdated)
+	f.pruneIfOver(len(f.tree.byID))
 	return n
 }
 
@@ -142,8 +156,8 @@ func (f *FS) remove(h *fuse.InHeader, name string, flags int) fuse.Status {
 		defer f.renaming.RUnlock()
 		f.retries.await(victim)
 		err := unix.Unlinkat(dir, name, flags)
-		if err == nil && victim != nil {
-			f.tree.unlink(victim, l)
+		if err == nil {
+			f.tree.unlink(f.tree.child(l), l)
 		}
 		return err
 	}))

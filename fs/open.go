@@ -260,7 +260,7 @@ func (f *FS) release(h *handle) {
 	defer h.node.opening.Unlock()
 	if h.writes && h.writers.Load() == 1 {
 		f.tree.update(func() { h.node.believed = h.Settled(h.node.believed) })
-		f.activity.Add(1)
+		h.node.closedAt.Store(f.activity.Add(1))
 	}
 	f.count(h, -1)
 	if h.handles == 0 {

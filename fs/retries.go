@@ -10,7 +10,7 @@ import (
 // repeats the call, but only once, so the second attempt must not be overtaken by the next rename.
 type retries struct {
 	mu       sync.Mutex
-	callers  map[uint32]struct{}
+	callers  map[uint32]*time.Timer  // each to forget its caller
 	expected map[*node]chan struct{} // looked up by such a caller, and not yet used
 }
 
@@ -25,12 +25,12 @@ func (r *retries) note(pid uint32, err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.callers == nil {
-		r.callers, r.expected = map[uint32]struct{}{}, map[*node]chan struct{}{}
+		r.callers, r.expected = map[uint32]*time.Timer{}, map[*node]chan struct{}{}
 	}
-	if _, known := r.callers[pid]; !known {
-		r.callers[pid] = struct{}{}
-		time.AfterFunc(10*retryTakes, func() { r.opened(pid, nil) })
+	if r.callers[pid] == nil {
+		r.callers[pid] = time.AfterFunc(time.Hour, func() { r.opened(pid, nil) })
 	}
+	r.callers[pid].Reset(10 * retryTakes)
 	return err
 }
 
@@ -62,7 +62,8 @@ func (r *retries) expect(n *node) {
 func (r *retries) opened(pid uint32, n *node) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, known := r.callers[pid]; known {
+	if timer := r.callers[pid]; timer != nil {
+		timer.Stop()
 		delete(r.callers, pid)
 		r.releaseLocked(n)
 	}

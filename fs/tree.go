@@ -37,10 +37,11 @@ type node struct {
 
 	opening  sync.Mutex // held while file is set up or taken down
 	file     atomic.Pointer[file]
-	closedAt atomic.Uint64 // FS.activity when it was last closed
+	closedAt atomic.Uint64 // FS.activity when it was last closed, or lost its last writer
 
 	// tree.mu guards the rest.
 	lookups uint64
+	moves   uint64 // for a directory: how many renames and removals it has seen
 	links   []link
 	group   uint32
 	times   *sieve.Times // from when it was last open, if it was written
@@ -81,14 +82,13 @@ func (t *tree) child(l link) *node {
 	return t.byLink[l]
 }
 
-// enter returns the node for what was found at l, and counts one more lookup of it.
-// A known node is replaced by a new one if outdated says so. It also returns how many nodes there are.
-func (t *tree) enter(l link, st *unix.Statx_t, outdated func(*node) bool) (*node, int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// enterLocked returns the node for what was found at l, and counts one more lookup of it.
+// A known node is replaced if outdated says so, or if it is closed and has lost its last name:
+// its number may be another file's by now.
+func (t *tree) enterLocked(l link, st *unix.Statx_t, outdated func(*node) bool) *node {
 	key := keyOf(st)
 	n := t.byKey[key]
-	if n == nil || outdated(n) || n.isDir() && n.isAncestorLocked(l.parent) {
+	if n == nil || outdated(n) || len(n.links) == 0 && n.file.Load() == nil || n.isDir() && n.isAncestorLocked(l.parent) {
 		t.lastID++
 		n = &node{id: t.lastID, key: key, believed: store.StampOf(st), kernelMtime: st.Mtime}
 		t.byID[n.id], t.byKey[key] = n, n
@@ -98,7 +98,7 @@ func (t *tree) enter(l link, st *unix.Statx_t, outdated func(*node) bool) (*node
 	if l.parent != nil {
 		t.linkLocked(n, l)
 	}
-	return n, len(t.byID)
+	return n
 }
 
 // isAncestorLocked guards against cycles, which bind mounts and other nodes' renames could make.
@@ -135,6 +135,7 @@ func (t *tree) unlinkLocked(l link) *node {
 func (t *tree) unlink(n *node, l link) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	l.parent.moves++
 	if t.byLink[l] == n {
 		t.unlinkLocked(l)
 	}
@@ -143,6 +144,8 @@ func (t *tree) unlink(n *node, l link) {
 func (t *tree) rename(from, to link, exchange bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	from.parent.moves++
+	to.parent.moves++
 	moved, replaced := t.unlinkLocked(from), t.unlinkLocked(to)
 	if moved != nil {
 		t.linkLocked(moved, to)
