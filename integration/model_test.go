@@ -38,7 +38,9 @@ func TestTheMountMatchesAPlainDirectory(t *testing.T) {
 					model.Reopen(t)
 					model.requireSameContent(t, model.mounted.path)
 				})
-				require.Positive(t, m.Stats().BackingWrites)
+				if mode == "shared" { // the others seldom have gaps to rewrite
+					require.Equal(t, policy == "always", m.Stats().GapBytesRead > 0)
+				}
 			})
 		}
 	})
