@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -59,7 +60,7 @@ func (c *cluster) mountBoth(t *testing.T, flags ...string) [2]*rig.Daemon {
 
 // scaled returns how often to repeat something: a tenth as often on NFS, whose guest is emulated.
 func (c *cluster) scaled(n int) int {
-	if c.kind == nfs {
+	if c.kind&nfs != 0 {
 		return max(1, n/10)
 	}
 	return n
@@ -130,4 +131,13 @@ func meanwhile(t *testing.T, step func() error) (stop func() error) {
 	})
 	t.Cleanup(func() { _ = stop() }) // for a test that failed before it could ask
 	return stop
+}
+
+// awaitProgress waits until each of the counters, which background steps keep, has gone up a little.
+func awaitProgress(t *testing.T, counters ...*atomic.Int64) {
+	t.Helper()
+	for _, counter := range counters {
+		goal := counter.Load() + 3
+		rig.Await(t, "the writer has gone on", func() bool { return counter.Load() >= goal })
+	}
 }

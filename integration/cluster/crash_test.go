@@ -53,15 +53,6 @@ func (l *ledger) writeBatch() error {
 	return err
 }
 
-// awaitProgress waits until each ledger has had more batches confirmed.
-func awaitProgress(t *testing.T, ledgers ...*ledger) {
-	t.Helper()
-	for _, l := range ledgers {
-		goal := l.progress.Load() + 3
-		rig.Await(t, "batches are confirmed", func() bool { return l.progress.Load() >= goal })
-	}
-}
-
 // audit requires every confirmed byte to be on the server, and every gap to be as it was. A byte
 // that was written but not confirmed may be old or new.
 func audit(t *testing.T, old, arrived []byte, ledgers ...*ledger) {
@@ -135,13 +126,13 @@ func pausedServerOnlyDelays(t *testing.T, c *cluster) {
 	stopA, stopB := meanwhile(t, a.writeBatch), meanwhile(t, b.writeBatch)
 	t.Cleanup(func() { signalServer(t, unix.SIGCONT) })
 	for _, pause := range []time.Duration{50 * time.Millisecond, 300 * time.Millisecond, 3 * time.Second} {
-		awaitProgress(t, a, b)
+		awaitProgress(t, &a.progress, &b.progress)
 		signalServer(t, unix.SIGSTOP)
 		time.Sleep(pause)
 		require.Equal(t, 1, mounts[nodeA].Stats().OpenFiles, "statistics need no server")
 		signalServer(t, unix.SIGCONT)
 	}
-	awaitProgress(t, a, b)
+	awaitProgress(t, &a.progress, &b.progress)
 	require.NoError(t, errors.Join(stopA(), stopB(), a.file.Close(), b.file.Close()))
 	audit(t, old, c.arrived(t, "f"), a, b)
 }
@@ -168,30 +159,80 @@ func serverRestarter(t *testing.T) (restart func()) {
 	}
 }
 
+// persevere is meanwhile for a step that notes its own failures, and is to go on after an outage.
+func persevere(t *testing.T, step func() error) (stop func() error) {
+	t.Helper()
+	return meanwhile(t, func() error {
+		if step() != nil {
+			time.Sleep(50 * time.Millisecond)
+		}
+		return nil
+	})
+}
+
 // A restarted server has forgotten all locks, and does not tell the clients that hold them.
 func restartedServerLosesNoConfirmedByte(t *testing.T, c *cluster) {
 	old := c.create(t, "f", laneLength*laneStride)
 	mounts, restart := c.mountBoth(t, alwaysSieve...), serverRestarter(t)
-	var ledgers []*ledger
-	var stops []func() error
-	for node, m := range mounts {
+	for _, m := range mounts {
 		m.AllowLog(`"f"`)
-		l := c.newLedger(t, node, m, "f")
-		ledgers = append(ledgers, l)
-		stops = append(stops, meanwhile(t, func() error {
-			if l.writeBatch() != nil {
-				time.Sleep(50 * time.Millisecond) // the ledger has noted it; go on when the server is back
-			}
-			return nil
-		}))
 	}
+	a, b := c.newLedger(t, nodeA, mounts[nodeA], "f"), c.newLedger(t, nodeB, mounts[nodeB], "f")
+	stopA, stopB := persevere(t, a.writeBatch), persevere(t, b.writeBatch)
 	for range 2 {
-		awaitProgress(t, ledgers...)
+		awaitProgress(t, &a.progress, &b.progress)
 		restart()
 	}
-	awaitProgress(t, ledgers...)
-	for node, l := range ledgers {
-		require.NoError(t, errors.Join(stops[node](), l.file.Close()))
+	awaitProgress(t, &a.progress, &b.progress)
+	require.NoError(t, errors.Join(stopA(), stopB(), a.file.Close(), b.file.Close()))
+	audit(t, old, c.arrived(t, "f"), a, b)
+}
+
+// diarist appends numbered lines, and remembers which of them an fsync has confirmed.
+type diarist struct {
+	node      int
+	file      *os.File
+	lines     int
+	confirmed []string
+	progress  atomic.Int64
+}
+
+func (d *diarist) appendLine() error {
+	d.lines++
+	line := fmt.Sprintf("node %d line %d\n", d.node, d.lines)
+	_, err := d.file.WriteString(line)
+	if err = errors.Join(err, d.file.Sync()); err == nil {
+		d.confirmed = append(d.confirmed, line)
+		d.progress.Add(1)
 	}
-	audit(t, old, c.arrived(t, "f"), ledgers...)
+	return err
+}
+
+// An append that is repeated after an outage must neither double a line nor cover the other node's.
+func restartedServerLosesNoConfirmedLine(t *testing.T, c *cluster) {
+	mounts, restart := c.mountBoth(t), serverRestarter(t)
+	files := openOnBoth(t, mounts, "log", os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+	a, b := &diarist{node: nodeA, file: files[nodeA]}, &diarist{node: nodeB, file: files[nodeB]}
+	stopA, stopB := persevere(t, a.appendLine), persevere(t, b.appendLine)
+	awaitProgress(t, &a.progress, &b.progress)
+	restart()
+	awaitProgress(t, &a.progress, &b.progress)
+	require.NoError(t, errors.Join(stopA(), stopB(), a.file.Close(), b.file.Close()))
+
+	copies := map[string]int{}
+	for line := range strings.Lines(string(c.arrived(t, "log"))) {
+		require.Regexp(t, `^node [01] line \d+\n$`, line)
+		copies[line]++
+		require.Equal(t, 1, copies[line], line)
+	}
+	for _, line := range slices.Concat(a.confirmed, b.confirmed) {
+		require.Equal(t, 1, copies[line], line)
+	}
+	for _, m := range mounts {
+		// A line in flight may be given up, since nobody can tell whether it arrived.
+		m.AllowLog(`"log"|^sievefs: .* could not be written`)
+		lost := m.Stats().LostBytes > 0
+		m.Signal(unix.SIGTERM)
+		require.Equal(t, lost, m.Wait() != 0, "the exit status tells of a loss")
+	}
 }

@@ -42,6 +42,23 @@ func requireOneWriter(t *testing.T, c *cluster, name string, first, second *rig.
 	require.NoError(t, rig.Open(t, second.Path(name), os.O_WRONLY).Close())
 }
 
+// Each turn writes back whole pages, which must have been filled with what the other node left.
+func exclusiveMountsThatTakeTurnsKeepEachOthersBytes(t *testing.T, c *cluster) {
+	mounts := c.mountBoth(t, "--mode", "exclusive")
+	for name, count := range map[string]int64{"small": 20, "large": 100} {
+		t.Run(name, func(t *testing.T) {
+			var want []byte
+			for turn := range int64(6) {
+				// Only the fourth turn changes the size.
+				records := rig.Records{Offset: 1000 - 100*turn, Size: 64, Stride: 1000, Count: count + turn/3*10, Seed: *seed}
+				require.NoError(t, records.WriteFile(mounts[turn%2].Path(name)))
+				want = records.Apply(want)
+				rig.RequireFile(t, c.onServer(name), want)
+			}
+		})
+	}
+}
+
 // The kernel sends whole pages, so writing them would undo what the outsider put beside the records.
 func exclusiveWriterIsToldOfAChangeFromOutside(t *testing.T, c *cluster) {
 	records := c.smallRecords(100)

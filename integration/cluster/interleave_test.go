@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -35,6 +36,7 @@ type round struct {
 	history history
 	inTurn  bool  // the nodes take turns, each with a batch; otherwise they write at once
 	batches int64 // each ends with fsync, but for the last, which ends with close
+	access  int   // write-only handles take another way through the kernel
 	oldSize int64
 	records [2]rig.Records
 }
@@ -43,6 +45,7 @@ type round struct {
 // and any 40 have those with each record size.
 func (c *cluster) newRound(i int) round {
 	r := round{name: fmt.Sprint("round", i), history: histories[i%4], inTurn: i/4%2 == 1, batches: 1 + c.random.Int64N(4)}
+	r.access = []int{os.O_RDWR, os.O_WRONLY}[c.random.IntN(2)]
 	size, length := recordSizes[i%5], int64(2<<20)
 	if r.history == smallFile {
 		size, length = min(size, 1000), 60<<10
@@ -69,7 +72,7 @@ func (r round) play(t *testing.T, c *cluster, mounts [2]*rig.Daemon) error {
 			rig.RequireFile(t, m.Path(r.name), old)
 		}
 	}
-	files := openOnBoth(t, mounts, r.name, os.O_RDWR|os.O_CREATE)
+	files := openOnBoth(t, mounts, r.name, r.access|os.O_CREATE)
 	for batch := range r.batches {
 		write := func(node int) error { return r.writeBatch(files[node], r.records[node], batch) }
 		if r.inTurn {
@@ -169,4 +172,34 @@ func interleavedRecordsSurviveOnNolockMounts(t *testing.T, c *cluster) {
 		c.clients[node] = filepath.Join(mountNolock(t), filepath.Base(c.server))
 	}
 	interleavedRecordsSurviveWithoutLocks(t, c)
+}
+
+// requireErased has node B erase the old content of a file while node A rewrites gaps in it.
+// A flush that read a gap before and wrote it after would bring old bytes back.
+func requireErased(t *testing.T, c *cluster, erase func(f *os.File, size int64) error) {
+	t.Helper()
+	mounts := c.mountBoth(t, alwaysSieve...)
+	for i := range max(3, c.scaled(30)) {
+		name, records := fmt.Sprint("round", i), rig.Records{Size: 16, Stride: 16 << 10, Count: 20, Seed: c.random.Uint64()}
+		c.create(t, name, records.End())
+		files := openOnBoth(t, mounts, name, os.O_RDWR)
+		flush := func() error { return errors.Join(records.Write(files[nodeA]), files[nodeA].Sync()) }
+		require.NoError(t, flush())
+		stop := meanwhile(t, flush)
+		time.Sleep(time.Duration(c.random.Int64N(int64(10 * time.Millisecond))))
+		require.NoError(t, erase(files[nodeB], records.End()))
+		require.NoError(t, errors.Join(stop(), flush(), files[nodeA].Close(), files[nodeB].Close()))
+		rig.RequireFile(t, c.onServer(name), records.Apply(nil))
+	}
+	require.Positive(t, mounts[nodeA].Stats().GapBytesRead)
+}
+
+func truncationIsNotUndoneByAnotherNodesFlush(t *testing.T, c *cluster) {
+	requireErased(t, c, func(f *os.File, _ int64) error { return f.Truncate(0) })
+}
+
+func punchedHolesAreNotFilledByAnotherNodesFlush(t *testing.T, c *cluster) {
+	requireErased(t, c, func(f *os.File, size int64) error {
+		return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, size)
+	})
 }

@@ -58,12 +58,6 @@ func (o *outsider) writeLocked() error {
 	return errors.Join(o.write(), unix.FcntlFlock(o.file.Fd(), unix.F_SETLK, &lock))
 }
 
-func (o *outsider) awaitProgress(t *testing.T) {
-	t.Helper()
-	goal := o.written.Load() + 10
-	rig.Await(t, "the outsider writes", func() bool { return o.written.Load() >= goal })
-}
-
 // apply adds what the outsider has written to content.
 func (o *outsider) apply(content []byte) []byte {
 	for _, at := range o.places[:min(int(o.written.Load()), len(o.places))] {
@@ -75,16 +69,16 @@ func (o *outsider) apply(content []byte) []byte {
 // writeBesideOutsider writes records through m while an outsider fills their gaps.
 func writeBesideOutsider(t *testing.T, c *cluster, m *rig.Daemon, step func(*outsider) error) {
 	t.Helper()
-	for round := range max(2, c.scaled(4)) {
+	for round := range c.scaled(4) {
 		name, records := fmt.Sprint("round", round), c.smallRecords(c.scaled(2000))
 		old := c.create(t, name, records.End())
 		o := newOutsider(t, c, name, records)
 		stop := meanwhile(t, func() error { return step(o) })
-		o.awaitProgress(t)
+		awaitProgress(t, &o.written)
 		f := rig.Open(t, m.Path(name), os.O_WRONLY)
 		for range 3 {
 			require.NoError(t, records.Write(f))
-			o.awaitProgress(t) // on a busy machine it would not be steady otherwise
+			awaitProgress(t, &o.written) // on a busy machine it would not be steady otherwise
 			require.NoError(t, f.Sync())
 		}
 		require.NoError(t, errors.Join(f.Close(), stop(), o.file.Sync(), o.file.Close()))

@@ -22,11 +22,13 @@ type stores uint
 const (
 	defaultGluster stores = 1 << iota
 	coherentGluster
-	nfs
+	nfs3
+	nfs4
 	sshfs
 	localDisk
 
 	gluster = defaultGluster | coherentGluster
+	nfs     = nfs3 | nfs4
 	// locking stores have locks that reach every node.
 	locking = gluster | nfs
 	// coherent stores also show one node what another has just written.
@@ -47,7 +49,9 @@ var scenarios = []struct {
 	{interleavedRecordsSurviveWhenEveryGapIsRewritten, locking | localDisk},
 	{interleavedRecordsSurviveBesideAnExactWriter, locking},
 	{interleavedRecordsSurviveWithoutLocks, sshfs},
-	{interleavedRecordsSurviveOnNolockMounts, nfs},
+	{interleavedRecordsSurviveOnNolockMounts, nfs3}, // version 4 ignores the option
+	{truncationIsNotUndoneByAnotherNodesFlush, locking},
+	{punchedHolesAreNotFilledByAnotherNodesFlush, gluster | nfs4},
 	{everySafeguardIsMissedWhenRemoved, defaultGluster},
 
 	{outsiderWithRangeLocksKeepsItsBytes, locking | localDisk},
@@ -60,7 +64,8 @@ var scenarios = []struct {
 	{flockedFileIsStillSieved, locking},
 
 	{openSeesWhatAnotherNodeClosed, coherent},
-	{appendedLinesAreNeitherLostNorTorn, locking},
+	{openSeesWhatAnotherNodePutInPlace, coherent},
+	{appendedLinesAreNeitherLostNorTorn, locking | sshfs | localDisk},
 	{followerOfAnAppendedLogSeesNoZeros, gluster | localDisk},
 	{followerOfASequentialFileSeesNoZeros, localDisk},
 	{atomicWritesAreNeverMixed, coherent},
@@ -68,6 +73,7 @@ var scenarios = []struct {
 	{unlockDeliversWritesAndMappedStores, coherent},
 
 	{exclusiveMountAndOtherWritersRefuseEachOther, locking},
+	{exclusiveMountsThatTakeTurnsKeepEachOthersBytes, locking},
 	{exclusiveWriterIsToldOfAChangeFromOutside, coherent | localDisk},
 
 	{sqliteKeepsEveryRowFromTwoNodes, coherentGluster},
@@ -76,6 +82,7 @@ var scenarios = []struct {
 	{killedDaemonLosesNoConfirmedByte, defaultGluster},
 	{pausedServerOnlyDelays, defaultGluster},
 	{restartedServerLosesNoConfirmedByte, defaultGluster},
+	{restartedServerLosesNoConfirmedLine, defaultGluster},
 }
 
 // runScenarios gives each scenario that applies to the store an empty directory on it.

@@ -21,9 +21,9 @@ import (
 
 func TestMain(m *testing.M) { rig.Main(m) }
 
-func TestNFS3(t *testing.T) { runInGuest(t, "3") }
+func TestNFS3(t *testing.T) { runInGuest(t, nfs3, "3") }
 
-func TestNFS42(t *testing.T) { runInGuest(t, "4.2") }
+func TestNFS42(t *testing.T) { runInGuest(t, nfs4, "4.2") }
 
 func TestDefaultGlusterFS(t *testing.T) { runOnTestbed(t, defaultGluster) }
 
@@ -57,9 +57,9 @@ func runOnTestbed(t *testing.T, kind stores, options ...string) {
 	runScript(t, "testbed", slices.Concat(options, []string{self}, innerFlags(t))...)
 }
 
-func runInGuest(t *testing.T, version string) {
+func runInGuest(t *testing.T, kind stores, version string) {
 	t.Helper()
-	if store, inside := scriptedStore(nfs); inside {
+	if store, inside := scriptedStore(kind); inside {
 		runScenarios(t, store)
 		return
 	}
@@ -126,8 +126,7 @@ func mountSSHFS(t *testing.T, dir string) string {
 func mountNolock(t *testing.T) string {
 	t.Helper()
 	mountpoint := rig.TempDir(t)
-	rig.Run(t, "mount.nfs", os.Getenv("NFS_SOURCE"), mountpoint, "-n", "-o",
-		"nolock,local_lock=all,nosharecache,vers="+os.Getenv("NFS_VERSION"))
+	rig.Run(t, "mount.nfs", os.Getenv("NFS_SOURCE"), mountpoint, "-n", "-o", "vers=3,nolock,nosharecache")
 	t.Cleanup(func() { require.NoError(t, unix.Unmount(mountpoint, unix.MNT_DETACH)) })
 	return mountpoint
 }

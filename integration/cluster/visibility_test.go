@@ -20,7 +20,11 @@ func openSeesWhatAnotherNodeClosed(t *testing.T, c *cluster) {
 	rig.EachMode(t, func(t *testing.T, mode string) {
 		mounts := c.mountBoth(t, "--mode", mode)
 		content := c.create(t, mode, 1000)
-		for i := range max(9, c.scaled(30)) {
+		changes := max(12, c.scaled(30))
+		for i := range changes {
+			if i == changes/2 { // from now on, no open is the first
+				openOnBoth(t, mounts, mode, os.O_RDONLY)
+			}
 			writer := c.random.IntN(2)
 			content = c.change(t, mounts[writer].Path(mode), content, i)
 			f := rig.Open(t, mounts[1-writer].Path(mode), os.O_RDONLY)
@@ -51,6 +55,24 @@ func (c *cluster) change(t *testing.T, path string, content []byte, turn int) []
 	}
 	require.NoError(t, errors.Join(records.Write(f), f.Close()))
 	return records.Apply(content)
+}
+
+// Each node has just looked at the name, and so has every cache between it and the server.
+func openSeesWhatAnotherNodePutInPlace(t *testing.T, c *cluster) {
+	rig.EachMode(t, func(t *testing.T, mode string) {
+		mounts := c.mountBoth(t, "--mode", mode)
+		require.NoError(t, os.WriteFile(mounts[nodeA].Path(mode), nil, 0o644))
+		for i := range max(4, c.scaled(20)) {
+			writer, reader := mounts[i/2%2], mounts[1-i/2%2]
+			content := rig.Noise(c.random.Uint64(), 1+c.random.IntN(100000))
+			if i%2 == 0 {
+				require.NoError(t, errors.Join(os.WriteFile(writer.Path("new"), content, 0o644), os.Rename(writer.Path("new"), writer.Path(mode))))
+			} else {
+				require.NoError(t, errors.Join(os.Remove(writer.Path(mode)), os.WriteFile(writer.Path(mode), content, 0o644)))
+			}
+			rig.RequireFile(t, reader.Path(mode), content)
+		}
+	})
 }
 
 func appendedLinesAreNeitherLostNorTorn(t *testing.T, c *cluster) {
