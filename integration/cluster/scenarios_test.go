@@ -66,6 +66,7 @@ var scenarios = []struct {
 	{openSeesWhatAnotherNodeClosed, coherent},
 	{openSeesWhatAnotherNodePutInPlace, coherent},
 	{appendedLinesAreNeitherLostNorTorn, locking | sshfs | localDisk},
+	{appendedLinesAreWholeInAtomicMode, locking},
 	{followerOfAnAppendedLogSeesNoZeros, gluster | localDisk},
 	{followerOfASequentialFileSeesNoZeros, localDisk},
 	{atomicWritesAreNeverMixed, coherent},

@@ -75,28 +75,29 @@ func openSeesWhatAnotherNodePutInPlace(t *testing.T, c *cluster) {
 	})
 }
 
-func appendedLinesAreNeitherLostNorTorn(t *testing.T, c *cluster) {
-	for _, mode := range []string{"shared", "atomic"} {
-		t.Run(mode, func(t *testing.T) {
-			mounts := c.mountBoth(t, "--mode", mode)
-			const writers = 4
-			var files [writers]*os.File
-			var lines [writers][]string
-			for w := range writers {
-				files[w] = rig.Open(t, mounts[w%2].Path(mode), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
-				for i := range c.scaled(300) {
-					lines[w] = append(lines[w], fmt.Sprintf("%d %d %s\n", w, i, strings.Repeat("x", c.random.IntN(1<<(i%14)))))
-				}
-			}
-			require.NoError(t, together(writers, func(w int) error { return appendLines(files[w], lines[w]) }))
+func appendedLinesAreNeitherLostNorTorn(t *testing.T, c *cluster) { appendTogether(t, c, "shared") }
 
-			arrived := slices.Collect(strings.Lines(string(c.arrived(t, mode))))
-			require.Equal(t, writers*len(lines[0]), len(arrived), "lines") //nolint:testifylint // Len would print them all
-			for w := range writers {
-				own := slices.DeleteFunc(slices.Clone(arrived), func(line string) bool { return int(line[0]-'0') != w })
-				require.NoError(t, rig.Compare([]byte(strings.Join(lines[w], "")), []byte(strings.Join(own, ""))), "writer %d", w)
-			}
-		})
+func appendedLinesAreWholeInAtomicMode(t *testing.T, c *cluster) { appendTogether(t, c, "atomic") }
+
+func appendTogether(t *testing.T, c *cluster, mode string) {
+	t.Helper()
+	mounts := c.mountBoth(t, "--mode", mode)
+	const writers = 4
+	var files [writers]*os.File
+	var lines [writers][]string
+	for w := range writers {
+		files[w] = rig.Open(t, mounts[w%2].Path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+		for i := range c.scaled(300) {
+			lines[w] = append(lines[w], fmt.Sprintf("%d %d %s\n", w, i, strings.Repeat("x", c.random.IntN(1<<(i%14)))))
+		}
+	}
+	require.NoError(t, together(writers, func(w int) error { return appendLines(files[w], lines[w]) }))
+
+	arrived := slices.Collect(strings.Lines(string(c.arrived(t, "log"))))
+	require.Equal(t, writers*len(lines[0]), len(arrived), "lines") //nolint:testifylint // Len would print them all
+	for w := range writers {
+		own := slices.DeleteFunc(slices.Clone(arrived), func(line string) bool { return int(line[0]-'0') != w })
+		require.NoError(t, rig.Compare([]byte(strings.Join(lines[w], "")), []byte(strings.Join(own, ""))), "writer %d", w)
 	}
 }
 

@@ -3,7 +3,6 @@ package faults
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"syscall"
@@ -64,20 +63,28 @@ func eachFault(t *testing.T, test func(t *testing.T, fault Fault)) {
 	t.Run("short", func(t *testing.T) { test(t, Fault{Short: true, Once: true}) })
 }
 
-// eachCall runs trial on a new file with the fault on the first call, then on the second, and so
-// on until there is no such call. It returns the kinds of call that were struck.
-func (s *store) eachCall(t *testing.T, fault Fault, trial func(fault Fault, old []byte)) []Call {
-	t.Helper()
-	struck := map[Call]bool{}
+// eachCall runs trial on a new file with the fault on the first call that it matches, then on the
+// second, and so on until there is no such call. It returns how many there were.
+func (s *store) eachCall(fault Fault, trial func(fault Fault, old []byte)) int {
 	for ; ; fault.Skip++ {
-		fault.File = fmt.Sprintf("trial-%d-%d", fault.Errno, fault.Skip)
+		fault.File = fmt.Sprintf("trial-%d-%v-%d", fault.Errno, fault.Calls, fault.Skip)
 		trial(fault, s.create(fault.File, oldSize))
-		hits := s.report().Hits
-		if len(hits) == 0 {
-			return slices.Collect(maps.Keys(struck))
+		if len(s.report().Hits) == 0 {
+			return fault.Skip
 		}
-		struck[hits[0]] = true
 	}
+}
+
+// eachCallOfEachKind counts each kind by itself, so that none is passed over when the number of the
+// others varies. It returns the kinds that occurred.
+func (s *store) eachCallOfEachKind(fault Fault, trial func(fault Fault, old []byte)) (struck []Call) {
+	for _, kind := range []Call{callLock, callTest, callStat, callRead, callWrite, callSetattr, callSync, callClose, callUnlock} {
+		fault.Calls = []Call{kind}
+		if s.eachCall(fault, trial) > 0 {
+			struck = append(struck, kind)
+		}
+	}
+	return struck
 }
 
 // requireOldOrNew requires each byte of a file to be as it was or as it should become.
@@ -118,17 +125,17 @@ func TestFsyncDeliversOrReportsWhicheverCallFails(t *testing.T) {
 			m := s.mount(path.flags...)
 			m.AllowLog(`trial-`)
 			eachFault(t, func(t *testing.T, fault Fault) {
-				struck := s.eachCall(t, fault, func(fault Fault, old []byte) {
+				struck := s.eachCallOfEachKind(fault, func(fault Fault, old []byte) {
 					f, want := rig.Open(t, m.Path(fault.File), os.O_WRONLY|path.open), path.records.Apply(old)
 					require.NoError(t, path.write(f))
 					s.inject(t, fault)
 					err := unix.Fsync(int(f.Fd())) // unlike Sync, it does not hide EINTR
 					s.heal()
 					if err != nil {
-						require.ErrorIs(t, err, fault.Errno, "%s: %v", fault.File, s.report().Hits)
+						require.ErrorIs(t, err, fault.Errno, fault.File)
 						require.NotErrorIs(t, err, unix.EINTR, "the daemon should have repeated the call")
 						requireOldOrNew(t, s.path(fault.File), old, want)
-						require.NoError(t, f.Sync(), "the retry after %s: %v", fault.File, s.report().Hits)
+						require.NoError(t, f.Sync(), "the retry after %s", fault.File)
 					}
 					rig.RequireFile(t, s.path(fault.File), want)
 					requireNoFlushLock(t, s.path(fault.File))
@@ -147,7 +154,7 @@ func TestCloseDeliversOrReportsWhenTheStoreFailsFromAnyCallOn(t *testing.T) {
 			s := newStore(t)
 			m := s.mount(path.flags...)
 			m.AllowLog(`trial-`)
-			s.eachCall(t, Fault{Errno: unix.EDQUOT}, func(fault Fault, old []byte) {
+			s.eachCall(Fault{Errno: unix.EDQUOT}, func(fault Fault, old []byte) {
 				f, want := rig.Open(t, m.Path(fault.File), os.O_WRONLY|path.open), path.records.Apply(old)
 				require.NoError(t, path.write(f))
 				s.inject(t, fault)
@@ -178,7 +185,7 @@ func TestWriteThroughDeliversOrFailsWhicheverCallFails(t *testing.T) {
 			m := s.mount(append(through.flags, "--cycle", "8KiB")...)
 			m.AllowLog(`trial-`)
 			eachFault(t, func(t *testing.T, fault Fault) {
-				struck := s.eachCall(t, fault, func(fault Fault, old []byte) {
+				struck := s.eachCallOfEachKind(fault, func(fault Fault, old []byte) {
 					f := rig.Open(t, m.Path(fault.File), os.O_WRONLY|through.open)
 					s.inject(t, fault)
 					err := record.Write(f)
