@@ -69,6 +69,7 @@ type File struct {
 	fetching int
 	size     int64 // nothing past it is fetched on a guess
 	expiry   *time.Timer
+	misses   map[int64]int64 // by read window: small reads that have gone to the store
 }
 
 // Open returns an empty cache for a file.
@@ -148,6 +149,7 @@ func (f *File) copyLocked(w *window, dst []byte, offset int64) int {
 }
 
 func (f *File) fromStore(dst []byte, offset int64) (int, error) {
+	f.readAround(extent.At(offset, len(dst)))
 	began := time.Now()
 	status := f.engine.Do(&aio.Request{Op: aio.Read, File: f.store.Reader(), Offset: offset, Buffers: [][]byte{dst}, Counts: f.counts})
 	if status.Err == nil && status.Bytes > 0 {
@@ -160,6 +162,9 @@ func (f *File) fromStore(dst []byte, offset int64) (int, error) {
 func (f *File) Invalidate(r extent.Range) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if r == extent.All {
+		f.misses = nil
+	}
 	for r.Start < r.End {
 		w, next := f.windowAtLocked(r.Start)
 		if w != nil {

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"math"
 	"sync"
 
 	"sievefs/internal/extent"
@@ -123,4 +124,27 @@ func (f *File) fetch(r extent.Range) bool {
 		r.Start = part.End
 	}
 	return true
+}
+
+// readAround serves readers that follow no pattern. Once their small reads within one window have cost
+// as much as all of it would, the rest is fetched into the store's own page cache, which can keep it longer.
+func (f *File) readAround(r extent.Range) {
+	const remembered, fewest = 4096, 3
+	if !f.prefetches() || r.Len() > f.cache.window/16 {
+		return
+	}
+	around := extent.At(extent.RoundDown(r.Start, f.cache.window), int(f.cache.window))
+	f.mu.Lock()
+	if f.misses == nil || len(f.misses) >= remembered {
+		f.misses = map[int64]int64{}
+	}
+	f.misses[around.Start]++
+	due := f.misses[around.Start] >= max(fewest, f.cache.window/max(1, f.store.Costs.BytesPerRead()))
+	if due {
+		f.misses[around.Start] = math.MinInt64
+	}
+	f.mu.Unlock()
+	if due {
+		f.store.WillNeed(around)
+	}
 }

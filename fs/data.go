@@ -81,16 +81,16 @@ func (f *FS) refreshMode(open *file) {
 }
 
 // TryRead answers from dirty and prefetched data.
-func (f *FS) TryRead(in *fuse.ReadIn, dst []byte) bool {
+func (f *FS) TryRead(in *fuse.ReadIn, dst []byte) (int, bool) {
+	if in.Offset >= lockmgr.MaxSize {
+		return 0, true
+	}
 	h := f.handles.get(in.Fh)
-	return in.Offset < lockmgr.MaxSize && h.TryRead(dst, int64(in.Offset), &h.stream)
+	return h.TryRead(dst, int64(in.Offset), &h.stream)
 }
 
 // Read takes the reads that need the store. The kernel takes a short count for the end of the file.
 func (f *FS) Read(cancel <-chan struct{}, in *fuse.ReadIn, dst []byte) (fuse.ReadResult, fuse.Status) {
-	if in.Offset >= lockmgr.MaxSize {
-		return fuse.ReadResultData(nil), fuse.OK
-	}
 	n, err := f.handles.get(in.Fh).Read(interruptible(cancel), dst, int64(in.Offset))
 	return fuse.ReadResultData(dst[:n]), f.status(err)
 }

@@ -95,6 +95,15 @@ func (n *node) use() *file {
 	return nil
 }
 
+// isOpen reports whether a descriptor keeps n's inode number from being reused.
+func (n *node) isOpen() bool {
+	open := n.use()
+	if open != nil {
+		open.users.Done()
+	}
+	return open != nil
+}
+
 func (open *file) retain() bool {
 	open.mu.Lock()
 	defer open.mu.Unlock()

@@ -19,8 +19,10 @@ func (f *FS) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.
 		f.renaming.Lock()
 		defer f.renaming.Unlock()
 		err := f.lookup(dir, link{parent, name}, out)
-		if err == nil && !out.IsDir() {
-			f.retries.expect(f.tree.get(out.NodeId))
+		if err != nil {
+			f.retries.end(h.Pid)
+		} else if !out.IsDir() {
+			f.retries.expect(h.Pid, f.tree.get(out.NodeId))
 		}
 		return err
 	}))
@@ -66,7 +68,7 @@ func (f *FS) tryLookup(dir int, l link, out *fuse.EntryOut) (bool, error) {
 
 // enterNew counts a lookup of a file that has just been made, perhaps with the number of one just removed.
 func (f *FS) enterNew(l link, st *unix.Statx_t) (n *node) {
-	f.tree.update(func() { n = f.enterLocked(l, st, func(known *node) bool { return known.file.Load() == nil }) })
+	f.tree.update(func() { n = f.enterLocked(l, st, func(known *node) bool { return !known.isOpen() }) })
 	return n
 }
 
@@ -120,7 +122,9 @@ func (f *FS) Readlink(_ <-chan struct{}, h *fuse.InHeader) ([]byte, fuse.Status)
 		}
 		return err
 	})
-	f.retries.release(f.tree.get(h.NodeId))
+	if f.retries.retrying(h.Pid) { // the call goes on to the target
+		f.retries.expect(h.Pid, nil)
+	}
 	return target, f.status(err)
 }
 
@@ -149,12 +153,11 @@ func (f *FS) Rmdir(_ <-chan struct{}, h *fuse.InHeader, name string) fuse.Status
 
 func (f *FS) remove(h *fuse.InHeader, name string, flags int) fuse.Status {
 	l := link{f.tree.get(h.NodeId), name}
-	victim := f.tree.child(l)
-	victim.awaitReleases()
+	f.tree.child(l).awaitReleases()
 	return f.status(f.at(f.caller(h, l.parent), l.parent, func(dir int) error {
 		f.renaming.RLock()
 		defer f.renaming.RUnlock()
-		f.retries.await(victim)
+		f.retries.await(h.Pid, f.tree.child(l))
 		err := unix.Unlinkat(dir, name, flags)
 		if err == nil {
 			f.tree.unlink(f.tree.child(l), l)
@@ -171,7 +174,7 @@ func (f *FS) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName strin
 		return f.atPath(to.parent, func(toDir int) error {
 			f.renaming.RLock()
 			defer f.renaming.RUnlock()
-			f.retries.await(f.tree.child(to))
+			f.retries.await(in.Pid, f.tree.child(to))
 			err := unix.Renameat2(fromDir, oldName, toDir, newName, uint(in.Flags))
 			if err == nil {
 				f.tree.rename(from, to, in.Flags&unix.RENAME_EXCHANGE != 0)

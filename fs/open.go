@@ -52,7 +52,7 @@ func interruptible(cancel <-chan struct{}) context.Context { return &fuse.Contex
 func (f *FS) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	n := f.tree.get(in.NodeId)
 	h, err := f.open(interruptible(cancel), opening{node: n, who: f.caller(&in.InHeader, n), uid: in.Uid, pid: in.Pid, flags: int(in.Flags)})
-	f.retries.opened(in.Pid, n)
+	f.retries.end(in.Pid)
 	if err != nil {
 		return f.status(f.retries.note(in.Pid, err))
 	}
@@ -147,7 +147,7 @@ func (f *FS) admit(ctx context.Context, open *file, o opening, st unix.Statx_t) 
 	if h.writes && open.writers.Load() == 0 {
 		defer func() {
 			if err != nil {
-				open.Locks.EndWriting()
+				open.EndWriting()
 			}
 		}()
 		if st, err = f.beginWriting(ctx, open, o, st); err != nil {
@@ -181,7 +181,7 @@ func (f *FS) beginWriting(ctx context.Context, open *file, o opening, st unix.St
 			return st, err
 		}
 	}
-	return st, open.Adopt(ctx, store.StampOf(&st))
+	return st, open.BeginWriting(ctx, store.StampOf(&st))
 }
 
 // wantsDirect reports whether a handle is better off, or only right, without the kernel's page cache.
@@ -265,7 +265,7 @@ func (f *FS) release(h *handle) {
 	f.count(h, -1)
 	if h.handles == 0 {
 		f.closeFile(h.file)
-	} else if h.writes && h.writers.Load() == 0 && h.Summary().Buffered == 0 {
-		h.Locks.EndWriting()
+	} else if h.writes && h.writers.Load() == 0 {
+		h.EndWriting()
 	}
 }

@@ -88,7 +88,7 @@ func (t *tree) child(l link) *node {
 func (t *tree) enterLocked(l link, st *unix.Statx_t, outdated func(*node) bool) *node {
 	key := keyOf(st)
 	n := t.byKey[key]
-	if n == nil || outdated(n) || len(n.links) == 0 && n.file.Load() == nil || n.isDir() && n.isAncestorLocked(l.parent) {
+	if n == nil || outdated(n) || len(n.links) == 0 && !n.isOpen() || n.isDir() && n.isAncestorLocked(l.parent) {
 		t.lastID++
 		n = &node{id: t.lastID, key: key, believed: store.StampOf(st), kernelMtime: st.Mtime}
 		t.byID[n.id], t.byKey[key] = n, n

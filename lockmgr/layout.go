@@ -17,6 +17,9 @@ const (
 
 var slots = extent.Range{Start: MaxSize, End: shadowBase}
 
+// probeSlot is never a shared mount's slot, so whatever read lock covers it is an outsider's.
+var probeSlot = extent.At(slots.Start, 1)
+
 // shadow returns where the internal lock on r lies.
 func shadow(r extent.Range) extent.Range {
 	if r.End > MaxSize {

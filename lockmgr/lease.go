@@ -94,7 +94,10 @@ func (l *Locks) Blocked() bool { return l.blocked.Load() > 0 }
 // outsiderCoversLocked reports whether r, among the mounts' own bytes, is under a program's whole-file lock.
 func (l *Locks) outsiderCoversLocked(r extent.Range) bool {
 	held, mode, err := l.mirror.TestLock(r, store.WriteLock)
-	return err == nil && mode != store.Unlocked && held.Start < MaxSize
+	if err == nil && mode == store.Unlocked {
+		return l.hiddenReaderLocked(probeSlot)
+	}
+	return err == nil && held.Start < MaxSize
 }
 
 // Check records a sign of life, and returns ErrDoubtful if there was ever none for long.

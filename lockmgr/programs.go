@@ -34,6 +34,7 @@ func (k Lock) hold() hold {
 func (l *Locks) Set(ctx context.Context, k Lock, wait bool) error {
 	h := k.hold()
 	defer l.stopWaiting(h.owner)
+	lastTry := false
 	return l.await(ctx, func() error {
 		if k.Flock {
 			return l.flockLocked(h)
@@ -44,7 +45,7 @@ func (l *Locks) Set(ctx context.Context, k Lock, wait bool) error {
 		switch {
 		case wait && heldHere && !k.Flock:
 			return l.startWaitingLocked(h)
-		case wait, !heldHere && l.passingLocked(h, waited):
+		case wait, !heldHere && l.passingLocked(h, waited, &lastTry):
 			return nil
 		}
 		return syscall.EAGAIN
@@ -53,7 +54,7 @@ func (l *Locks) Set(ctx context.Context, k Lock, wait bool) error {
 
 // passingLocked reports whether what keeps h out on the store is about to go by itself: the lock of a
 // file that another node has just closed, or the courtesy lock of a flush, which no program can know of.
-func (l *Locks) passingLocked(h hold, waited time.Duration) bool {
+func (l *Locks) passingLocked(h hold, waited time.Duration, lastTry *bool) bool {
 	const closeLag, longestFlush = 5 * time.Millisecond, 5 * time.Second
 	if waited < closeLag {
 		return l.file.Remote || h.owner.kind == kindFlock
@@ -63,10 +64,11 @@ func (l *Locks) passingLocked(h hold, waited time.Duration) bool {
 	}
 	held, mode, err := l.mirror.TestLock(shadow(h.onStore()), store.ReadLock)
 	if err == nil && mode == store.WriteLock && held.Start >= shadowBase {
+		*lastTry = false
 		return true
 	}
-	_, mode, err = l.mirror.TestLock(h.onStore(), h.mode) // the flush may have ended since the try
-	return err == nil && mode == store.Unlocked && (h.owner.kind == kindRecord || l.flockAsRangeLocked())
+	*lastTry = !*lastTry // a flush may have ended between the try and the test
+	return *lastTry
 }
 
 // startWaitingLocked returns EDEADLK if h's owner would wait, through others, for itself.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 	"time"
 
@@ -66,7 +67,7 @@ func (l *Locks) claimSlotLocked() error {
 	if l.writing != unannounced {
 		return nil
 	}
-	slot := extent.At(slots.Start+rand.Int64N(slotCount), 1)
+	slot := extent.At(probeSlot.End+rand.Int64N(slotCount-1), 1)
 	err := l.takeSlotsLocked(slot, store.ReadLock)
 	if errors.Is(err, store.ErrLocked) && !l.outsiderCoversLocked(slot) {
 		if err = l.takeSlotsLocked(slot, store.ReadLock); errors.Is(err, store.ErrLocked) { // the outsider may just have left
@@ -89,5 +90,21 @@ func (l *Locks) PeerWriting() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	held, mode, err := l.mirror.TestLock(slots, store.WriteLock)
-	return err == nil && mode != store.Unlocked && held.Start >= MaxSize
+	if err == nil && mode == store.Unlocked {
+		return l.hiddenReaderLocked(extent.Range{Start: probeSlot.End, End: slots.End})
+	}
+	return err == nil && held.Start >= MaxSize
+}
+
+// hiddenReaderLocked finds another node's read lock on r where TestLock cannot, by trying for a write lock.
+func (l *Locks) hiddenReaderLocked(r extent.Range) bool {
+	if !l.file.HidesReaders {
+		return false
+	}
+	before := l.held
+	err := l.replaceLocked(append(slices.Clone(before), hold{Range: r, owner: owner{kind: kindSlot}, mode: store.WriteLock}), r)
+	if err == nil {
+		_ = l.replaceLocked(before, r) // only taking a lock can fail
+	}
+	return errors.Is(err, store.ErrLocked)
 }

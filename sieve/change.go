@@ -75,15 +75,26 @@ func (f *File) SetAttributes(ctx context.Context, set func() error) error {
 	})
 }
 
-// Adopt accepts the backing file as a first writer has just seen it, unless older data is still buffered.
-func (f *File) Adopt(ctx context.Context, seen store.Stamp) error {
+// BeginWriting accepts the backing file as a first writer has just seen it, unless older data is still buffered.
+func (f *File) BeginWriting(ctx context.Context, seen store.Stamp) error {
 	return f.inTurn(ctx, func() error {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if f.bufferedLocked() == 0 {
 			f.watch.begin(seen, f.times.Settled)
-			f.altered = false
+			f.altered, f.alone, f.storedSize = false, f.exclusive(), seen.Size
 		}
 		return nil
 	})
+}
+
+// EndWriting follows the last writer. Other mounts are told only if nothing is left to retry.
+func (f *File) EndWriting() {
+	f.mu.Lock()
+	f.alone = false
+	clean := f.bufferedLocked() == 0
+	f.mu.Unlock()
+	if clean {
+		f.Locks.EndWriting()
+	}
 }

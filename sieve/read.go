@@ -13,28 +13,34 @@ import (
 	"sievefs/lockmgr"
 )
 
-// TryRead fills all of dst if that needs no waiting. Otherwise call Read. Either way it lets the cache
+// TryRead is Read if that needs no waiting, and otherwise reports false. Either way it lets the cache
 // learn from the read, so call it first.
-func (f *File) TryRead(dst []byte, offset int64, stream *cache.Stream) bool {
+func (f *File) TryRead(dst []byte, offset int64, stream *cache.Stream) (int, bool) {
 	if f.sieve.opts.Mode == options.ModeAtomic {
-		return false
+		return 0, false
 	}
 	r := extent.At(offset, len(dst))
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.appends.bytes > 0 {
-		return false
-	}
-	if !f.coversLocked(r) {
+	switch {
+	case f.appends.bytes > 0:
+		return 0, false
+	case f.coversLocked(r):
+	case f.alone && offset >= f.storedSize:
+		// The kernel fills a page in a hole before it writes part of it. Such a writer is not moving forward.
+		f.pace.revisits = true
+		dst = dst[:max(0, min(r.End, f.endLocked())-offset)]
+		clear(dst)
+	default:
 		f.clean.Expect(stream, r)
 		// Under mu no flush can end, so the layers hide whatever one has made stale in the cache.
 		if !f.clean.TryRead(dst, offset) {
-			return false
+			return 0, false
 		}
 	}
 	f.overlayLocked(dst, offset)
 	f.countRead(len(dst))
-	return true
+	return len(dst), true
 }
 
 // Read fills dst, and returns less than its length only at the end of the file.

@@ -50,6 +50,7 @@ func (f *File) restamp() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.times.Settled, f.altered = f.watch.stamp, true
+	f.alone, f.storedSize = f.alone && err == nil, f.watch.stamp.Size
 }
 
 // undisturbed reports whether no outsider is writing the file. It waits to find out only

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sievefs/internal/creds"
+	"sievefs/internal/extent"
 )
 
 // PageSize is the alignment that O_DIRECT transfers are given. It suits every common device.
@@ -187,6 +188,14 @@ func (f *File) DropPages() error {
 		return nil
 	}
 	return unix.Fadvise(f.first.fd, 0, 0, unix.FADV_DONTNEED)
+}
+
+// WillNeed has this node's client start reading r into its cache.
+func (f *File) WillNeed(r extent.Range) {
+	const readahead = 128 << 10 // the kernel takes no more from one call
+	for at := r.Start; at < r.End; at += readahead {
+		_ = unix.Fadvise(f.Reader().fd, at, min(readahead, r.End-at), unix.FADV_WILLNEED) // only a hint
+	}
 }
 
 // Settle returns the server's attributes, and lets no stale data be read next, even on a store that CachesBlindly.

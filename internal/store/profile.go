@@ -36,6 +36,8 @@ type Profile struct {
 	StreamsDirect bool
 	// ForgetsLocks is set where a restarted server may drop locks without a word. NFS and Lustre reclaim them.
 	ForgetsLocks bool
+	// HidesReaders is set where F_GETLK does not report other nodes' read locks, as with NFS 3 on Linux servers.
+	HidesReaders bool
 	// CachesBlindly is set where attributes and small files may be served stale whatever a program asks for.
 	CachesBlindly bool
 }
@@ -83,7 +85,7 @@ func Classify(fsType, mountOptions string, locks options.Locks) Profile {
 	case fsType == "fuse.glusterfs":
 		p.FlockIsRange, p.CloseDelivers, p.StreamsDirect, p.CachesBlindly = true, true, true, true
 	case fsType == "nfs" || fsType == "nfs4":
-		p.WidensWrites = true
+		p.WidensWrites, p.HidesReaders = true, fsType == "nfs"
 		localIf("nolock", "local_lock=all", "local_lock=posix")
 		p.FlockIsRange = p.LocksReach
 	case fsType == "lustre":

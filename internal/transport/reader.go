@@ -140,9 +140,9 @@ func (r *reader) answerFromMemory(request []byte) bool {
 		payload = int(unsafe.Sizeof(fuse.WriteOut{}))
 	case opRead:
 		in := as[fuse.ReadIn](request)
-		payload = int(in.Size)
-		r.touched = max(r.touched, payload)
-		if !r.handler.TryRead(in, r.buffer[page:page+payload]) {
+		r.touched = max(r.touched, int(in.Size))
+		var ok bool
+		if payload, ok = r.handler.TryRead(in, r.buffer[page:page+int(in.Size)]); !ok {
 			return false
 		}
 	default:

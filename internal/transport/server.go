@@ -30,8 +30,8 @@ type Handler interface {
 	fuse.RawFileSystem
 	// TryWrite takes all of data, or reports false and is followed by Write.
 	TryWrite(in *fuse.WriteIn, data []byte) bool
-	// TryRead fills all of dst, or reports false and is followed by Read.
-	TryRead(in *fuse.ReadIn, dst []byte) bool
+	// TryRead returns the count, or reports false and is followed by Read.
+	TryRead(in *fuse.ReadIn, dst []byte) (int, bool)
 	// Releasing precedes Release, and any request that the closing program makes next.
 	Releasing(in *fuse.ReleaseIn)
 }
