@@ -172,7 +172,7 @@ func (f *FS) admit(ctx context.Context, open *file, o opening, st unix.Statx_t) 
 
 // beginWriting returns the file's attributes as they are once no exclusive mount can change them.
 func (f *FS) beginWriting(ctx context.Context, open *file, o opening, st unix.Statx_t) (_ unix.Statx_t, err error) {
-	if err := open.Locks.BeginWriting(ctx, f.exclusive()); err != nil {
+	if err := open.Locks.BeginWriting(ctx, f.exclusive(), o.created != nil); err != nil {
 		return st, err
 	}
 	open.Store.WriteAs(o.who)

@@ -66,6 +66,9 @@ func (l *Locks) lease(ctx context.Context, r extent.Range, mode store.LockMode, 
 		if err := l.claimSlotLocked(); err != nil {
 			return err
 		}
+		if mode == store.ReadLock {
+			l.standIfBusyLocked()
+		}
 		l.leases++
 		lease.id, lease.began = l.leases, time.Now()
 		return l.setLocked(hold{Range: shadow(r), owner: owner{kindInternal, lease.id}, mode: mode})
@@ -119,6 +122,7 @@ func (le *Lease) Release() {
 	l := le.locks
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.released = time.Now()
 	// The courtesy lock goes first: programs elsewhere wait it out only while they see the internal one.
 	for _, k := range []kind{kindCourtesy, kindInternal} {
 		l.dropLocked(func(h hold) bool { return h.owner == owner{k, le.id} })

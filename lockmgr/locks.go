@@ -39,6 +39,9 @@ type Locks struct {
 	waiting   map[owner]hold    // what blocked programs are asking for
 	leases    uint64
 	writing   presence
+	standing  *time.Timer // set while there is a standing lock
+	released  time.Time   // when the latest lease ended
+	declined  time.Time   // when a standing lock could last not be had
 
 	blocked atomic.Int32 // flushes that wait for a lock
 }
@@ -159,7 +162,10 @@ func (l *Locks) Close() {
 	if l.unmatched || len(l.mirrored(l.held)) > 0 {
 		_ = l.mirror.SetLock(extent.All, store.Unlocked)
 	}
-	l.held = nil
+	if l.standing != nil {
+		l.standing.Stop()
+	}
+	l.held, l.standing = nil, nil
 	_ = l.mirrorFlockLocked(nil)
 }
 

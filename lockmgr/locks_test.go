@@ -136,13 +136,29 @@ func TestGapsUnderAnOutsidersLockAreNotLeased(t *testing.T) {
 func TestAnExclusiveMountWritesAlone(t *testing.T) {
 	for _, exclusive := range [][2]bool{{true, false}, {false, true}, {true, true}} {
 		a, b := twoMounts(t)
-		require.NoError(t, a.BeginWriting(t.Context(), exclusive[0]))
+		require.NoError(t, a.BeginWriting(t.Context(), exclusive[0], true))
 		require.True(t, b.PeerWriting())
-		require.ErrorIs(t, b.BeginWriting(t.Context(), exclusive[1]), syscall.EBUSY)
+		require.ErrorIs(t, b.BeginWriting(t.Context(), exclusive[1], false), syscall.EBUSY)
 		a.EndWriting()
 		require.False(t, b.PeerWriting())
-		require.NoError(t, b.BeginWriting(t.Context(), exclusive[1]))
+		require.NoError(t, b.BeginWriting(t.Context(), exclusive[1], false))
 	}
+}
+
+func TestAStandingLockEndsByItselfAndIsNotTakenBesideAPeer(t *testing.T) {
+	a, b := twoMounts(t)
+	require.NoError(t, a.BeginWriting(t.Context(), false, true))
+	require.NoError(t, b.BeginWriting(t.Context(), false, false))
+	lease, err := b.Lease(t.Context(), extent.At(0, 1), store.WriteLock)
+	require.NoError(t, err)
+	lease.Release()
+	for range 3 {
+		lease, err := a.Lease(t.Context(), extent.At(0, 1), store.ReadLock)
+		require.NoError(t, err)
+		lease.Release()
+	}
+	require.Equal(t, store.Unlocked, seenBy(t, b, shadowBase))
+	require.True(t, b.PeerWriting())
 }
 
 func TestLocksSurviveTheMoveToAWritableDescriptor(t *testing.T) {

@@ -30,10 +30,16 @@ var ErrBusy = fmt.Errorf("another mount has the file open for writing, and one o
 const releaseLag = 250 * time.Millisecond
 
 // BeginWriting tells other mounts that this one has the file open for writing, or returns ErrBusy.
-func (l *Locks) BeginWriting(ctx context.Context, exclusive bool) error {
+// For a file that it has just created, the same call takes a standing lock.
+func (l *Locks) BeginWriting(ctx context.Context, exclusive, created bool) error {
 	err := l.await(ctx, func() error {
+		claim := slotHold(exclusive)
+		if created && l.standing == nil && l.standLocked(l.held.with(claim), claim.Start, claim.mode) == nil {
+			l.writing = announced
+			return nil
+		}
 		if exclusive {
-			return l.takeSlotsLocked(slots, store.WriteLock)
+			return l.takeLocked(claim)
 		}
 		l.writing = max(l.writing, unannounced)
 		err := l.claimSlotLocked()
@@ -58,27 +64,35 @@ func (l *Locks) EndWriting() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.writing = absent
-	l.dropLocked(func(h hold) bool { return h.owner.kind == kindSlot })
+	l.dropLocked(func(h hold) bool { return h.owner.kind == kindSlot || h.owner == standingOwner })
 }
 
-// claimSlotLocked takes a slot if one is due. Slots are read locks where the descriptor allows, so that
-// they can lie under an outsider's shared flock, and chosen at random for where it does not.
+// slotHold returns what a mount locks. A shared mount's slot is a read lock where the descriptor allows,
+// so that it can lie under an outsider's shared flock, and is chosen at random for where it does not.
+func slotHold(exclusive bool) hold {
+	if exclusive {
+		return hold{Range: slots, owner: owner{kind: kindSlot}, mode: store.WriteLock}
+	}
+	return hold{Range: extent.At(probeSlot.End+rand.Int64N(slotCount-1), 1), owner: owner{kind: kindSlot}, mode: store.ReadLock}
+}
+
+// claimSlotLocked takes a shared mount's slot, if one is due.
 func (l *Locks) claimSlotLocked() error {
 	if l.writing != unannounced {
 		return nil
 	}
-	slot := extent.At(probeSlot.End+rand.Int64N(slotCount-1), 1)
-	err := l.takeSlotsLocked(slot, store.ReadLock)
-	if errors.Is(err, store.ErrLocked) && !l.outsiderCoversLocked(slot) {
-		if err = l.takeSlotsLocked(slot, store.ReadLock); errors.Is(err, store.ErrLocked) { // the outsider may just have left
+	slot := slotHold(false)
+	err := l.takeLocked(slot)
+	if errors.Is(err, store.ErrLocked) && !l.outsiderCoversLocked(slot.Range) {
+		if err = l.takeLocked(slot); errors.Is(err, store.ErrLocked) { // the outsider may just have left
 			return ErrBusy
 		}
 	}
 	return err
 }
 
-func (l *Locks) takeSlotsLocked(r extent.Range, mode store.LockMode) error {
-	err := l.setLocked(hold{Range: r, owner: owner{kind: kindSlot}, mode: mode})
+func (l *Locks) takeLocked(slot hold) error {
+	err := l.setLocked(slot)
 	if err == nil {
 		l.writing = announced
 	}
@@ -89,6 +103,10 @@ func (l *Locks) takeSlotsLocked(r extent.Range, mode store.LockMode) error {
 func (l *Locks) PeerWriting() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.peerWritingLocked()
+}
+
+func (l *Locks) peerWritingLocked() bool {
 	held, mode, err := l.mirror.TestLock(slots, store.WriteLock)
 	if err == nil && mode == store.Unlocked {
 		return l.hiddenReaderLocked(extent.Range{Start: probeSlot.End, End: slots.End})

@@ -16,6 +16,7 @@ const (
 	kindFlock                // a program's flock
 	kindInternal             // a flush's lock on the shadow of its bytes
 	kindCourtesy             // a flush's read lock on the real bytes, for the sake of outsiders
+	kindStanding             // see standing.go
 	kindSlot                 // this mount has the file open for writing
 )
 

@@ -55,14 +55,20 @@ func (b *batch) run(ctx context.Context) error {
 	if streamer := b.streamer.Load(); streamer != nil {
 		err = errors.Join(err, streamer.Deliver())
 	}
-	if err = errors.Join(err, b.Store.Writer().Deliver()); err != nil {
+	if err = errors.Join(err, b.deliver()); err != nil {
 		return err
 	}
-	if b.scratch == nil {
-		b.Store.Costs.ObserveSmallWrites(b.calls.Load(), b.moved.Load(), time.Since(began))
+	if b.sync == nil { // the time that a disk takes is no part of what a plan can save
+		b.observe(time.Since(began))
 	}
-	b.Store.Costs.ObserveTransfers(b.calls.Load(), b.moved.Load(), time.Since(began))
 	return b.checkLease()
+}
+
+func (b *batch) observe(took time.Duration) {
+	if b.scratch == nil {
+		b.Store.Costs.ObserveSmallWrites(b.calls.Load(), b.moved.Load(), took)
+	}
+	b.Store.Costs.ObserveTransfers(b.calls.Load(), b.moved.Load(), took)
 }
 
 // prepare plans the batch and takes its lock. It falls back to exact extents when anything
@@ -151,7 +157,7 @@ func (b *batch) runLanes() error {
 	close(chains)
 	buffers := b.scratch
 	if buffers == nil {
-		buffers = make([][]byte, min(exactLanes, len(chains)))
+		buffers = make([][]byte, min(b.exactLanes(), len(chains)))
 	}
 	var lanes errgroup.Group
 	for _, buffer := range buffers[1:] {
@@ -162,6 +168,13 @@ func (b *batch) runLanes() error {
 		err = other
 	}
 	return err
+}
+
+func (b *batch) exactLanes() int {
+	if b.Store.WritesBehind {
+		return 1
+	}
+	return exactLanes
 }
 
 func (b *batch) runLane(chains <-chan []step, buffer []byte) error {

@@ -34,9 +34,10 @@ type File struct {
 	lastRead atomic.Int64 // as Unix nanoseconds
 
 	// turn has a token while the store is being changed, so that changes land in order.
-	// Its holder alone may use watch, or change inFlight (with mu too) and read it without mu.
+	// Its holder alone may use watch and sync, or change inFlight (with mu too) and read it without mu.
 	turn  chan struct{}
 	watch watch
+	sync  *syncing // set during Sync
 
 	mu       sync.Mutex // never held across a call on the store
 	dirty    layer

@@ -28,10 +28,16 @@ func (f *File) Flush(ctx context.Context) error {
 
 // Sync is Flush, and makes the file durable too.
 func (f *File) Sync(ctx context.Context, dataOnly bool) error {
-	if err := f.Flush(ctx); err != nil {
+	wanted := syncing{dataOnly: dataOnly}
+	err := f.inTurn(ctx, func() error {
+		f.sync = &wanted
+		defer func() { f.sync = nil }()
+		return f.drainAll(ctx)
+	})
+	if err != nil || wanted.done {
 		return err
 	}
-	err := f.Store.Writer().Sync(dataOnly)
+	err = f.Store.Writer().Sync(dataOnly)
 	if err != nil { // the store reports this once, and every writer has to hear of it
 		f.reportFailure(err)
 		f.mu.Lock()
@@ -41,17 +47,39 @@ func (f *File) Sync(ctx context.Context, dataOnly bool) error {
 	return err
 }
 
+// syncing lets the last batch before a sync deliver its writes with that very sync.
+type syncing struct{ dataOnly, done bool }
+
+// deliver returns once the server has what was written to the file's own descriptor.
+func (f *File) deliver() error {
+	f.mu.Lock()
+	last := f.dirty.empty() && f.appends.bytes == 0
+	f.mu.Unlock()
+	if f.sync == nil {
+		return f.Store.Writer().Deliver()
+	}
+	if f.sync.done = last; last {
+		return f.Store.Writer().Sync(f.sync.dataOnly)
+	}
+	return f.Store.Writer().Deliver()
+}
+
 // afterFlush calls fn with nothing older buffered, and with no flush under way.
 func (f *File) afterFlush(ctx context.Context, fn func() error) error {
 	return f.inTurn(ctx, func() error {
-		if err := f.drain(ctx, extent.All); err != nil {
+		if err := f.drainAll(ctx); err != nil {
 			return err
 		}
-		f.mu.Lock()
-		f.pace.restart()
-		f.mu.Unlock()
 		return fn()
 	})
+}
+
+func (f *File) drainAll(ctx context.Context) error {
+	err := f.drain(ctx, extent.All)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.pace.restart()
+	return err
 }
 
 // inTurn calls fn while no other change to the store is under way.

@@ -36,6 +36,8 @@ type Profile struct {
 	StreamsDirect bool
 	// ForgetsLocks is set where a restarted server may drop locks without a word. NFS and Lustre reclaim them.
 	ForgetsLocks bool
+	// WritesBehind is set where the client sends writes side by side itself, and parallel calls only queue for its inode.
+	WritesBehind bool
 	// HidesReaders is set where F_GETLK does not report other nodes' read locks, as with NFS 3 on Linux servers.
 	HidesReaders bool
 	// CachesBlindly is set where attributes and small files may be served stale whatever a program asks for.
@@ -84,6 +86,7 @@ func Classify(fsType, mountOptions string, locks options.Locks) Profile {
 		p.Remote, p.LockReason = false, fsType+" is local, so every writer sees its locks"
 	case fsType == "fuse.glusterfs":
 		p.FlockIsRange, p.CloseDelivers, p.StreamsDirect, p.CachesBlindly = true, true, true, true
+		p.WritesBehind = true
 	case fsType == "nfs" || fsType == "nfs4":
 		p.WidensWrites, p.HidesReaders = true, fsType == "nfs"
 		localIf("nolock", "local_lock=all", "local_lock=posix")
