@@ -90,6 +90,24 @@ func outsiderWithRangeLocksKeepsItsBytes(t *testing.T, c *cluster) {
 	m := c.mount(t, nodeA, alwaysSieve...)
 	t.Run("writing steadily", func(t *testing.T) { writeBesideOutsider(t, c, m, (*outsider).writeLocked) })
 
+	// Another mount's presence accounts for the changes, so only the locks protect the outsider.
+	t.Run("beside another mount", func(t *testing.T) {
+		records := rig.Records{Size: 64, Stride: 4096, Count: 50, Seed: c.random.Uint64()}
+		old := c.create(t, "shared", records.End())
+		rig.Open(t, c.mount(t, nodeB).Path("shared"), os.O_WRONLY)
+		f, o := rig.Open(t, m.Path("shared"), os.O_WRONLY), newOutsider(t, c, "shared", records)
+		stop := meanwhile(t, o.writeLocked)
+		goal := m.Stats().SievedSpans + int64(c.scaled(100))
+		rig.Await(t, "many spans have been rewritten", func() bool {
+			for range 10 {
+				require.NoError(t, errors.Join(records.Write(f), f.Sync()))
+			}
+			return m.Stats().SievedSpans >= goal
+		})
+		require.NoError(t, errors.Join(stop(), f.Close(), o.file.Sync(), o.file.Close()))
+		rig.RequireFile(t, c.onServer("shared"), o.apply(records.Apply(old)))
+	})
+
 	// Nothing but the lock gives this one away, so the mount has to stay out of its range.
 	t.Run("holding a lock on a gap", func(t *testing.T) {
 		records := c.smallRecords(200)

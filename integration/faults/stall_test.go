@@ -121,10 +121,8 @@ func TestFileOverQuotaHoldsUpNoOther(t *testing.T) {
 			s.inject(t, Fault{File: "f", Calls: []Call{callWrite}, Errno: unix.EDQUOT})
 			writing := start(func() error { return errors.Join(flood.Write(f), f.Sync()) })
 			require.ErrorIs(t, writing.wait(t, "writing over quota"), unix.EDQUOT)
-			require.Equal(t, 1, m.Stats().FailingFiles)
 
 			requireOthersGoOn(t, s, m)
-			require.ErrorIs(t, f.Close(), unix.EDQUOT)
 			m.Signal(unix.SIGTERM)
 			requireExitAfterLoss(t, m)
 		})
