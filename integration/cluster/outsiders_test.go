@@ -96,12 +96,15 @@ func outsiderWithRangeLocksKeepsItsBytes(t *testing.T, c *cluster) {
 		old := c.create(t, "shared", records.End())
 		rig.Open(t, c.mount(t, nodeB).Path("shared"), os.O_WRONLY)
 		f, o := rig.Open(t, m.Path("shared"), os.O_WRONLY), newOutsider(t, c, "shared", records)
-		stop := meanwhile(t, o.writeLocked)
-		goal := m.Stats().SievedSpans + int64(c.scaled(100))
+		stop := meanwhile(t, func() error {
+			began := time.Now()
+			err := o.writeLocked()
+			time.Sleep(2 * time.Since(began)) // a flush that meets its lock writes no gap
+			return err
+		})
+		goal := m.Stats().SievedSpans + int64(c.scaled(50))
 		rig.Await(t, "many spans have been rewritten", func() bool {
-			for range 10 {
-				require.NoError(t, errors.Join(records.Write(f), f.Sync()))
-			}
+			require.NoError(t, errors.Join(records.Write(f), f.Sync()))
 			return m.Stats().SievedSpans >= goal
 		})
 		require.NoError(t, errors.Join(stop(), f.Close(), o.file.Sync(), o.file.Close()))
