@@ -48,7 +48,7 @@ func (f *FS) withBuffered(n *node, st unix.Statx_t, before uint64, stat func() (
 			defer open.users.Done()
 			return open.Stat(stat)
 		}
-		if n.closedAt.Load() <= before {
+		if n.settledAt.Load() <= before {
 			break
 		}
 		before = f.activity.Load()

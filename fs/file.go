@@ -67,11 +67,14 @@ func (f *FS) newFile(n *node, found located, flags int) (*file, error) {
 // closeFile follows the last release. The caller holds the node's opening.
 func (f *FS) closeFile(open *file) {
 	n := open.node
+	flushed := open.Summary().Buffered > 0 // only after a failure: a writer's release has flushed
 	times := open.Finish()
 	if times != (sieve.Times{}) {
 		f.tree.update(func() { n.times = &times })
 	}
-	n.closedAt.Store(f.activity.Add(1))
+	if flushed {
+		n.settledAt.Store(f.activity.Add(1))
+	}
 	open.mu.Lock()
 	open.closed = true
 	open.mu.Unlock()

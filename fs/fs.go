@@ -59,7 +59,7 @@ type FS struct {
 	impersonates bool
 	renaming     sync.RWMutex // shared by renames and removals; see locate and Lookup
 	pruning      atomic.Bool
-	// activity counts the times that a file has been closed, or has lost its last writer.
+	// activity counts the times that a file has lost its last writer, or data that it was retrying.
 	// Attributes that were read from the store before one of them may lack what it flushed.
 	activity atomic.Uint64
 	retries  retries

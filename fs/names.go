@@ -52,7 +52,7 @@ func (f *FS) tryLookup(dir int, l link, out *fuse.EntryOut) (bool, error) {
 	var n *node
 	f.tree.update(func() {
 		if l.parent.moves == moves {
-			n = f.enterLocked(l, &st, func(known *node) bool { return known.closedAt.Load() <= before && f.outdatedLocked(known, &st) })
+			n = f.enterLocked(l, &st, func(known *node) bool { return known.settledAt.Load() <= before && f.outdatedLocked(known, &st) })
 		}
 	})
 	if n == nil {

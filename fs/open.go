@@ -78,12 +78,18 @@ func (f *FS) open(ctx context.Context, o opening) (*handle, error) {
 	if o.writes() && f.opts.ReadOnly {
 		return nil, unix.EROFS
 	}
-	n := o.node
-	n.opening.Lock()
-	defer n.opening.Unlock()
-	found, flags, err := f.openBacking(o)
+	n, before := o.node, f.activity.Load()
+	found, flags, err := f.openBacking(o) // meanwhile the last close of the file may still be finishing
 	if err != nil {
 		return nil, err
+	}
+	n.opening.Lock()
+	defer n.opening.Unlock()
+	if n.settledAt.Load() > before {
+		if found.st, err = store.Stat(found.fd, "", store.Fresh); err != nil {
+			closeQuietly(found.fd)
+			return nil, err
+		}
 	}
 	open := n.file.Load()
 	if open != nil {
@@ -131,7 +137,11 @@ func (f *FS) openNode(n *node, flags int) (located, error) {
 	if errors.Is(err, unix.EWOULDBLOCK) { // a file server's lease, which is worth waiting for
 		return f.locate(n, flags, store.Fresh)
 	}
-	if open := n.file.Load(); open != nil && errors.Is(err, errNameless) {
+	if !errors.Is(err, errNameless) {
+		return found, err
+	}
+	if open := n.use(); open != nil {
+		defer open.users.Done()
 		if found.st, err = open.Store.Stat(store.Fresh); err == nil {
 			found.fd, err = store.Reopen(open.Store.First().Fd(), flags)
 		}
@@ -260,7 +270,7 @@ func (f *FS) release(h *handle) {
 	defer h.node.opening.Unlock()
 	if h.writes && h.writers.Load() == 1 {
 		f.tree.update(func() { h.node.believed = h.Settled(h.node.believed) })
-		h.node.closedAt.Store(f.activity.Add(1))
+		h.node.settledAt.Store(f.activity.Add(1))
 	}
 	f.count(h, -1)
 	if h.handles == 0 {

@@ -35,9 +35,9 @@ type node struct {
 	id  uint64
 	key inodeKey
 
-	opening  sync.Mutex // held while file is set up or taken down
-	file     atomic.Pointer[file]
-	closedAt atomic.Uint64 // FS.activity when it was last closed, or lost its last writer
+	opening   sync.Mutex // held while file is set up or taken down
+	file      atomic.Pointer[file]
+	settledAt atomic.Uint64 // FS.activity when it last lost its last writer
 
 	// tree.mu guards the rest.
 	lookups uint64
