@@ -3,6 +3,7 @@ package fs
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
@@ -15,7 +16,8 @@ import (
 // file is the one state of a backing inode that is open, by whatever names and however often.
 type file struct {
 	*sieve.File
-	node *node
+	node  *node
+	since time.Time
 
 	// node.opening guards changes to these.
 	handles      int
@@ -47,7 +49,7 @@ func (f *FS) newFile(n *node, found located, flags int) (*file, error) {
 		}
 	})
 	backing, counts := store.NewFile(v.Volume, found.fd, flags), f.counts.ForFile()
-	open := &file{node: n}
+	open := &file{node: n, since: time.Now()}
 	open.released.L = &open.mu
 	open.File = f.sieve.Open(sieve.Backing{
 		Store: backing, Locks: lockmgr.New(backing, counts), Engine: v.engine, Counts: counts,

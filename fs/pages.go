@@ -50,50 +50,74 @@ func (p *pageFlusher) count(change int32) {
 	}
 }
 
+// closely is how often a streaming writer's pages are collected in exclusive mode, so that flushing
+// overlaps with its work.
+const closely = 4 * time.Millisecond
+
 func (p *pageFlusher) run() {
-	// A streaming writer in exclusive mode is followed closely, so that flushing overlaps with its work.
-	const closely = 4 * time.Millisecond
 	leisurely := max(p.fs.opts.MaxAge/4, closely)
 	soonest := leisurely
 	if p.fs.exclusive() {
 		soonest = closely
 	}
-	timer, pause, due := time.NewTimer(time.Hour), soonest, time.Time{}
-	timer.Stop()
-	for {
-		select {
-		case <-p.fs.Done():
-			return
-		case <-p.opened:
-			if pause = soonest; !due.IsZero() && time.Until(due) < pause {
-				continue
+	for p.await() {
+		pause, due := soonest, time.Now().Add(leisurely)
+		for p.writers.Load() > 0 {
+			select {
+			case <-p.fs.Done():
+				return
+			case <-p.opened:
+				pause = soonest
+				if time.Now().Before(due) {
+					continue
+				}
+			case <-time.After(min(pause, time.Until(due))):
 			}
-		case <-timer.C:
-			if due = (time.Time{}); p.writers.Load() == 0 {
-				continue
+			overdue := !time.Now().Before(due)
+			if overdue {
+				due = time.Now().Add(leisurely)
 			}
-			if pause = min(2*pause, leisurely); p.collect(pause == leisurely) {
+			pause = min(2*pause, leisurely)
+			if (overdue || p.streaming()) && p.collect(overdue) {
 				pause = soonest
 			}
 		}
-		due = time.Now().Add(pause)
-		timer.Reset(pause)
 	}
 }
 
-// collect reports whether it brought in more data from writers that have all kept moving forward.
-// Without the syncer it has to drop the pages, which is worth it only when they are overdue.
-func (p *pageFlusher) collect(overdue bool) (streaming bool) {
-	before := p.fs.counts.Get(stats.AppWrites)
-	synced := p.syncer.Sync()
-	streaming = synced && p.fs.counts.Get(stats.AppWrites) > before
-	if streaming || !synced && overdue {
-		p.fs.eachFile(func(open *file) {
-			streaming = streaming && open.Streaming()
-			if !synced {
-				_ = p.fs.collectPages(open) // the writer hears of a failed write from the kernel
+// await returns once a handle has been opened for writing, or reports false at the end.
+func (p *pageFlusher) await() bool {
+	select {
+	case <-p.opened:
+		return true
+	case <-p.fs.Done():
+		return false
+	}
+}
+
+// streaming reports whether some writer has been at work for a while, and none has gone back over its file.
+// Collecting is for the whole mount, and would make such a one write everything many times.
+func (p *pageFlusher) streaming() (streaming bool) {
+	for _, open := range p.fs.openFiles() {
+		if open.pageWriters.Load() > 0 {
+			if !open.Streaming() {
+				return false
 			}
-		})
+			streaming = streaming || time.Since(open.since) > closely
+		}
 	}
 	return streaming
+}
+
+// collect reports whether it brought in any data. Without the syncer it has to drop the pages,
+// which is worth it only when they are overdue.
+func (p *pageFlusher) collect(overdue bool) bool {
+	before := p.fs.counts.Get(stats.AppWrites)
+	if p.syncer.Sync() {
+		return p.fs.counts.Get(stats.AppWrites) > before
+	}
+	if overdue {
+		p.fs.eachFile(func(open *file) { _ = p.fs.collectPages(open) }) // the writer hears of a failed write from the kernel
+	}
+	return false
 }
