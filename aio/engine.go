@@ -19,13 +19,16 @@ import (
 	"sync/atomic"
 )
 
-// Engine runs a bounded number of requests at a time. It is safe for concurrent use, up to Close.
+// Engine runs a bounded number of requests at a time. It is safe for concurrent use.
 type Engine struct {
 	cycle   int
 	queue   chan *Request
 	slots   chan struct{} // holds a token for each request in flight
 	running sync.WaitGroup
 	open    atomic.Int64 // submitted and not completed
+
+	admission sync.RWMutex
+	closed    bool
 }
 
 // New returns an engine with at most depth calls in flight, each of at most cycle bytes.
@@ -47,12 +50,24 @@ func (e *Engine) Do(r *Request) Status {
 
 // Submit starts r, and waits only while the queue is full.
 func (e *Engine) Submit(r *Request) {
-	r.begin(&e.open)
+	e.admission.RLock()
+	defer e.admission.RUnlock()
+	if r.begin(&e.open); e.closed {
+		r.Cancel()
+		return
+	}
 	e.queue <- r
 }
 
 // TrySubmit is Submit for a request that is not worth waiting for: it reports false if the queue is full.
 func (e *Engine) TrySubmit(r *Request) bool {
+	if !e.admission.TryRLock() {
+		return false
+	}
+	defer e.admission.RUnlock()
+	if e.closed {
+		return false
+	}
 	r.begin(&e.open)
 	select {
 	case e.queue <- r:
@@ -78,11 +93,14 @@ func (e *Engine) run(r *Request) {
 	}
 }
 
-// Close completes every submitted request. It reports those that nobody had waited for or canceled,
+// Close completes every submitted request, and cancels later ones. It reports those that nobody had waited for or canceled,
 // since their owner may have given their buffers away.
 func (e *Engine) Close() error {
+	e.admission.Lock()
 	leaked := e.open.Load()
+	e.closed = true
 	close(e.queue)
+	e.admission.Unlock()
 	e.running.Wait()
 	if leaked > 0 {
 		return fmt.Errorf("%d requests were still outstanding at close", leaked)

@@ -155,6 +155,9 @@ func TestCloseDrainsAndReportsWhatWasOutstanding(t *testing.T) {
 		synctest.Wait()
 		close(f.gate)
 		require.ErrorContains(t, <-closed, "1 requests were still outstanding")
+		late := request(Write, f, 0, []byte("b"))
+		e.Submit(late)
+		require.ErrorIs(t, late.Wait().Err, ErrCanceled)
 		require.Equal(t, "a", string(f.data))
 	})
 }

@@ -42,7 +42,7 @@ func (f *FS) create(ctx context.Context, in *fuse.CreateIn, l link, out *fuse.Cr
 	var made located
 	err := f.at(who, parent, func(dir int) error {
 		return f.umask.Do(in.Umask, func() (err error) {
-			made.fd, err = unix.Openat(dir, name, flags|unix.O_RDWR|unix.O_CLOEXEC, in.Mode&^unix.S_IFMT)
+			made.fd, err = unix.Openat(dir, name, flags|unix.O_RDWR|unix.O_CLOEXEC, f.modeFor(&in.InHeader, in.Mode)&^unix.S_IFMT)
 			return err
 		})
 	})

@@ -15,14 +15,14 @@ import (
 )
 
 // TryWrite is the path of nearly every write.
-func (f *FS) TryWrite(in *fuse.WriteIn, data []byte) bool {
-	h := f.handles.get(in.Fh)
-	w := h.writeOf(in, data)
-	if h.bypassesReaders(w) || h.syncs(in) {
-		return false
-	}
-	h.Store.WriteAs(h.who)
-	return h.TryWrite(w)
+func (f *FS) TryWrite(in *fuse.WriteIn, data []byte) (taken bool) {
+	f.handles.with(in.Fh, func(h *handle) { // so no reader can open the file between the test and the write
+		if w := h.writeOf(in, data); !h.bypassesReaders(w) && !h.syncs(in) {
+			h.Store.WriteAs(h.who)
+			taken = h.TryWrite(w)
+		}
+	})
+	return taken
 }
 
 // Write takes the writes that have to wait.
@@ -119,7 +119,7 @@ func (f *FS) Fallocate(cancel <-chan struct{}, in *fuse.FallocateIn) fuse.Status
 	if r.Start >= lockmgr.MaxSize || r.End > lockmgr.MaxSize && in.Mode&unix.FALLOC_FL_KEEP_SIZE == 0 {
 		return f.status(unix.EFBIG)
 	}
-	err := h.Change(interruptible(cancel), r, func() error {
+	err := h.Allocate(interruptible(cancel), r, func() error {
 		return h.onWriter(h.who, func(fd int) error { return unix.Fallocate(fd, in.Mode, r.Start, r.Len()) })
 	})
 	return f.status(err)
@@ -151,7 +151,7 @@ func (f *FS) CopyFileRange(cancel <-chan struct{}, in *fuse.CopyFileRangeIn) (ui
 		return 0, f.status(err)
 	}
 	var copied int
-	err := to.Change(ctx, r, func() error {
+	err := to.CopyInto(ctx, r, func() error {
 		err := to.onWriter(to.who, func(fd int) (err error) {
 			source, target := int64(in.OffIn), r.Start
 			copied, err = unix.CopyFileRange(from.Store.Reader().Fd(), &source, fd, &target, int(r.Len()), 0)

@@ -11,8 +11,10 @@ package fs
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,9 +58,9 @@ type FS struct {
 	dirs    table[dirHandle]
 	umask   creds.Umask
 
-	impersonates bool
-	renaming     sync.RWMutex // shared by renames and removals; see locate and Lookup
-	pruning      atomic.Bool
+	self     fuse.Owner
+	renaming sync.RWMutex // shared by renames and removals; see locate and Lookup
+	pruning  atomic.Bool
 	// activity counts the times that a file has lost its last writer, or data that it was retrying.
 	// Attributes that were read from the store before one of them may lack what it flushed.
 	activity atomic.Uint64
@@ -84,7 +86,7 @@ func New(c Config) (*FS, error) {
 	}
 	f := &FS{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), log: c.Log, began: time.Now(), root: root, sieve: sieve.New(c.Options),
-		impersonates: c.Options.AllowOther && unix.Geteuid() == 0, volumes: map[uint64]volume{}, files: map[*file]struct{}{},
+		self: fuse.Owner{Uid: uint32(unix.Geteuid()), Gid: uint32(unix.Getegid())}, volumes: map[uint64]volume{}, files: map[*file]struct{}{},
 	}
 	f.opts = f.sieve.Options()
 	if err := f.openRoot(); err != nil {
@@ -174,11 +176,23 @@ func (f *FS) Close() error {
 	if f.server != nil {
 		f.drain()
 		err = f.server.Disconnect()
+		f.closeEngines()
 	}
 	if lost := f.counts.Get(stats.LostBytes); lost > 0 {
 		return fmt.Errorf("%d bytes could not be written to the store; the log names the files", lost)
 	}
 	return err
+}
+
+func (f *FS) closeEngines() {
+	f.mu.Lock()
+	volumes := slices.Collect(maps.Values(f.volumes))
+	f.mu.Unlock()
+	for _, v := range volumes {
+		if err := v.engine.Close(); err != nil { // prefetches for files that are still open
+			f.log.Debug("closing the request queue", zap.Error(err))
+		}
+	}
 }
 
 func (f *FS) exclusive() bool { return f.opts.Mode == options.ModeExclusive }

@@ -127,14 +127,22 @@ func (f *FS) on(h *fuse.InHeader, fn func(fd int) error) error {
 
 // caller returns whose rights a request on the given nodes has.
 func (f *FS) caller(h *fuse.InHeader, nodes ...*node) *creds.Identity {
-	if !f.impersonates || h.Uid == 0 && h.Gid == 0 {
+	if f.self.Uid != 0 || h.Owner == f.self {
 		return nil
 	}
 	groups, known := creds.GroupsOf(h.Pid)
-	if !known {
+	if !known && f.opts.AllowOther {
 		// The caller is in another container. The kernel has checked the request against its real groups
 		// already, so those that own the files involved let the store agree.
 		groups = f.tree.groupsAlong(nodes)
 	}
 	return &creds.Identity{UID: h.Uid, GID: h.Gid, Groups: groups}
+}
+
+// modeFor keeps other users of an ordinary user's mount from making set-id programs, which would be that user's.
+func (f *FS) modeFor(h *fuse.InHeader, mode uint32) uint32 {
+	if f.self.Uid != 0 && h.Uid != f.self.Uid {
+		return mode &^ (unix.S_ISUID | unix.S_ISGID)
+	}
+	return mode
 }

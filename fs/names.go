@@ -103,7 +103,9 @@ func (f *FS) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.E
 
 // Mknod makes a device, FIFO, socket or empty file.
 func (f *FS) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return f.make(&in.InHeader, name, in.Umask, out, func(dir int) error { return unix.Mknodat(dir, name, in.Mode, int(in.Rdev)) })
+	return f.make(&in.InHeader, name, in.Umask, out, func(dir int) error {
+		return unix.Mknodat(dir, name, f.modeFor(&in.InHeader, in.Mode), int(in.Rdev))
+	})
 }
 
 // Symlink makes a symbolic link. The kernel follows it, never the daemon.

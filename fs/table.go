@@ -26,6 +26,13 @@ func (t *table[T]) get(id uint64) *T {
 	return t.entries[id]
 }
 
+// with calls fn for an entry, while none can be added or removed.
+func (t *table[T]) with(id uint64, fn func(*T)) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	fn(t.entries[id])
+}
+
 func (t *table[T]) remove(id uint64) *T {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -119,6 +119,7 @@ func (f *File) landAppends(ctx context.Context, buffers [][]byte) (done appended
 		if err != nil {
 			return err
 		}
+		f.mayHoldData(extent.All.End)
 		defer f.restamp()
 		defer lease.Release()
 		before, err := f.Store.Stat(store.Fresh) // also corrects the client's idea of the end

@@ -45,6 +45,7 @@ func (b *batch) run(ctx context.Context) error {
 	if err := b.prepare(ctx); err != nil {
 		return err
 	}
+	b.mayHoldData(b.data.span().End)
 	defer b.restamp()
 	defer b.sieve.scratch.giveBack(b.scratch)
 	defer b.lease.Release()
@@ -99,11 +100,13 @@ func (b *batch) rules() rules {
 	if rewrites, _ := b.Store.RewritesGaps(); !rewrites || !b.wary {
 		return rules{}
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	opts := b.sieve.opts
 	return rules{
 		window: opts.Window, maxGap: opts.MaxGap,
 		callBytes: b.Store.Costs.BytesPerWrite(), regardless: opts.SieveWrites == options.SieveAlways,
-		zerosKnown: b.exclusive() && b.watch.known, zerosFrom: b.watch.stamp.Size,
+		zerosKnown: b.alone.valid, zerosFrom: b.alone.dataEnd,
 	}
 }
 

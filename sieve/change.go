@@ -2,6 +2,7 @@ package sieve
 
 import (
 	"context"
+	"time"
 
 	"sievefs/internal/extent"
 	"sievefs/internal/store"
@@ -24,7 +25,7 @@ func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) 
 		f.truncateLocked(&f.dirty, size)
 		f.truncateLocked(&f.inFlight, size)
 		f.pace.restart()
-		f.times.shown = false
+		f.times.shown, f.times.written = false, time.Now()
 		if f.bufferedLocked() == 0 {
 			f.trouble.standing = nil
 		}
@@ -32,8 +33,16 @@ func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) 
 	})
 }
 
-// Change flushes, and then calls change, which alters the bytes within r on the store by other means than writing.
-func (f *File) Change(ctx context.Context, r extent.Range, change func() error) error {
+// CopyInto flushes, and then calls copyBytes, which has the store itself put data within r.
+func (f *File) CopyInto(ctx context.Context, r extent.Range, copyBytes func() error) error {
+	return f.Allocate(ctx, r, func() error {
+		f.mayHoldData(r.End)
+		return copyBytes()
+	})
+}
+
+// Allocate flushes, and then calls change, which may turn bytes within r into zeros.
+func (f *File) Allocate(ctx context.Context, r extent.Range, change func() error) error {
 	return f.afterFlush(ctx, func() error {
 		f.mu.Lock()
 		f.times.shown = false
@@ -82,7 +91,7 @@ func (f *File) BeginWriting(ctx context.Context, seen store.Stamp) error {
 		defer f.mu.Unlock()
 		if f.bufferedLocked() == 0 {
 			f.watch.begin(seen, f.times.Settled)
-			f.altered, f.alone, f.storedSize = false, f.exclusive(), seen.Size
+			f.altered, f.alone = false, solitude{valid: f.exclusive(), size: seen.Size, dataEnd: seen.Size}
 		}
 		return nil
 	})
@@ -91,7 +100,7 @@ func (f *File) BeginWriting(ctx context.Context, seen store.Stamp) error {
 // EndWriting follows the last writer. Other mounts are told only if nothing is left to retry.
 func (f *File) EndWriting() {
 	f.mu.Lock()
-	f.alone = false
+	f.alone.valid = false
 	clean := f.bufferedLocked() == 0
 	f.mu.Unlock()
 	if clean {

@@ -50,9 +50,7 @@ type File struct {
 	detour   stats.Detour
 	sealed   bool
 	altered  bool // by this mount, since it was opened
-	// While alone is set, an exclusive mount is writing, and so knows the backing file's size.
-	alone      bool
-	storedSize int64
+	alone    solitude
 }
 
 // Open returns the state of a file that has nothing buffered. seen is its stamp now, and

@@ -11,7 +11,7 @@ type method int
 
 const (
 	exact  method = iota // write each extent by itself
-	fill                 // write the span in one piece; its gaps are past the end of the file, so they are zeros
+	fill                 // write the span in one piece; its gaps are known to be zeros
 	modify               // read the span, patch it, and write it in one piece
 )
 

@@ -26,10 +26,11 @@ func (f *File) TryRead(dst []byte, offset int64, stream *cache.Stream) (int, boo
 	case f.appends.bytes > 0:
 		return 0, false
 	case f.coversLocked(r):
-	case f.alone && offset >= f.storedSize:
-		// The kernel fills a page in a hole before it writes part of it. Such a writer is not moving forward.
-		f.pace.revisits = true
-		dst = dst[:max(0, min(r.End, f.endLocked())-offset)]
+	case f.alone.valid && offset >= f.alone.dataEnd:
+		// The kernel fills a page in a hole before it writes part of it, which shows the writer's way early.
+		f.pace.revisits = f.pace.revisits || offset < f.alone.lastHole
+		f.alone.lastHole = offset
+		dst = dst[:max(0, min(r.End, max(f.alone.size, f.endLocked()))-offset)]
 		clear(dst)
 	default:
 		f.clean.Expect(stream, r)

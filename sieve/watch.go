@@ -50,7 +50,8 @@ func (f *File) restamp() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.times.Settled, f.altered = f.watch.stamp, true
-	f.alone, f.storedSize = f.alone && err == nil, f.watch.stamp.Size
+	f.alone.valid, f.alone.size = f.alone.valid && err == nil, f.watch.stamp.Size
+	f.alone.dataEnd = min(f.alone.dataEnd, f.alone.size)
 }
 
 // undisturbed reports whether no outsider is writing the file. It waits to find out only
@@ -80,7 +81,7 @@ func (f *File) look() (suspicious bool) {
 	st, err := f.Store.Stat(store.Fresh)
 	stamp := store.StampOf(&st)
 	changed := err != nil || !w.known || stamp != w.stamp
-	if !changed && w.need == 0 {
+	if !changed && w.need == 0 && !w.peerSeen {
 		return false
 	}
 	peerWasSeen := w.peerSeen
@@ -100,6 +101,21 @@ func (f *File) look() (suspicious bool) {
 		w.need = quietAfterMany
 	}
 	return changed
+}
+
+// solitude is what an exclusive mount knows about a backing file while it is writing it. File.mu guards it.
+type solitude struct {
+	valid    bool
+	size     int64
+	dataEnd  int64 // from here on the store has only zeros
+	lastHole int64 // the latest read from there
+}
+
+// mayHoldData is called before the store is given bytes up to end.
+func (f *File) mayHoldData(end int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.alone.dataEnd = max(f.alone.dataEnd, end)
 }
 
 // ErrChangedOutside is exclusive mode's answer to a change that it did not make. The kernel hands over

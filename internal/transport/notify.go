@@ -16,6 +16,8 @@ func (s *Server) InvalidateAttributes(node uint64) error {
 // InvalidatePages makes the kernel write a node's dirty pages, and drop its pages and attributes.
 // A length of zero reaches to the end. It waits for READs and WRITEs, so hold nothing that they need.
 func (s *Server) InvalidatePages(node uint64, offset, length int64) error {
+	s.countInvalidating(+1)
+	defer s.countInvalidating(-1)
 	return s.notify(fuse.NOTIFY_INVAL_INODE, fuse.NotifyInvalInodeOut{Ino: node, Off: offset, Length: length})
 }
 

@@ -170,7 +170,8 @@ func (r *reader) serve(request []byte) (spare bool) {
 	r.escort.leave()
 
 	inUse := (requestAt + len(request) + headerSize + page - 1) / page * page
-	held := r.holdFor(header, inUse)
+	held := r.weigh(header, inUse)
+	r.park(held)
 	reply := r.buffer[inUse-headerSize:]
 	n, status := 0, fuse.EROFS
 	if !r.readOnly || !slices.Contains(changing, header.Opcode) {
@@ -188,21 +189,21 @@ func (r *reader) serve(request []byte) (spare bool) {
 	return spare
 }
 
-// holdFor parks the reader, and returns the memory that counts against parkedLimit.
-// A wait for a program's lock must not count: only a later request can end it.
-func (r *reader) holdFor(header *fuse.InHeader, inUse int) int {
+// weigh returns the memory that counts against parkedLimit while a request is served. What earlier
+// requests have left resident is given back if room is short, and before a wait for a program's lock,
+// which must count for nothing: only a later request can end it.
+func (r *reader) weigh(header *fuse.InHeader, inUse int) int {
 	const small = 32 << 10
-	if r.touched <= small {
-		r.park(0)
-		return 0
+	needed := inUse
+	if header.Opcode == opRead {
+		needed += int(as[fuse.ReadIn](r.buffer[requestAt:]).Size)
 	}
-	if header.Opcode == opRead || header.Opcode == opWrite {
-		r.park(r.touched)
-		return r.touched
-	}
-	if crowded := r.park(0); crowded || header.Opcode == opSetLkw {
+	if r.touched > needed+small && (header.Opcode == opSetLkw || r.crowded()) {
 		_ = unix.Madvise(r.buffer[inUse:], unix.MADV_DONTNEED) // only an economy
-		r.touched = inUse
+		r.touched = needed
+	}
+	if r.touched > needed+small || needed > small {
+		return max(r.touched, needed)
 	}
 	return 0
 }

@@ -70,11 +70,12 @@ type Server struct {
 	lockWaits  sync.Map // the IDs of requests that wait for a program's lock
 	cantPrune  atomic.Bool
 
-	mu       sync.Mutex
-	polling  int
-	sleeping int
-	parked   int
-	watched  bool // the device is in the epoll set
+	mu           sync.Mutex
+	polling      int
+	sleeping     int
+	parked       int
+	invalidating int  // notifications that may be waiting for a request, so parkedLimit must not keep it out
+	watched      bool // the device is in the epoll set
 }
 
 // New takes over a mounted device. Nothing is answered until Serve.
@@ -135,7 +136,7 @@ func (s *Server) Disconnect() error {
 
 // coverLocked sees to it that the next request is read although nobody is polling.
 func (s *Server) coverLocked() {
-	if s.polling > 0 || s.parked >= parkedLimit {
+	if s.polling > 0 || s.parked >= parkedLimit && s.invalidating == 0 {
 		return
 	}
 	if s.sleeping == 0 {
@@ -164,13 +165,27 @@ func (s *Server) disarmLocked() {
 }
 
 // park turns a polling reader into one that serves a request, for which it holds so many bytes.
-func (s *Server) park(bytes int) (crowded bool) {
+func (s *Server) park(bytes int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.polling--
 	s.parked += bytes
 	s.coverLocked()
-	return s.parked > parkedLimit/2
+}
+
+func (s *Server) crowded() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.parked > parkedLimit/4
+}
+
+func (s *Server) countInvalidating(change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.invalidating += change
+	if s.parked >= parkedLimit {
+		s.coverLocked()
+	}
 }
 
 // unpark turns a reader back to polling. It reports whether another is polling already.
