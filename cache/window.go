@@ -63,6 +63,7 @@ func (f *File) openWindowLocked(r extent.Range) bool {
 		f.freeLocked(w)
 		return false
 	}
+	f.store.NoteRead()
 	f.fetching++
 	f.requests.Add(1)
 	f.windows.Set(w.End, w)
@@ -89,6 +90,7 @@ func (f *File) filled(w *window, s aio.Status) {
 	defer f.requests.Done()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.store.NoteRead()
 	f.fetching--
 	w.done = true
 	if s.Err == nil {

@@ -35,6 +35,8 @@ func timestamp(t time.Time) unix.StatxTimestamp {
 	return unix.StatxTimestamp{Sec: t.Unix(), Nsec: uint32(t.Nanosecond())}
 }
 
+func timeOf(t unix.StatxTimestamp) time.Time { return time.Unix(t.Sec, int64(t.Nsec)) }
+
 // Times returns what the file knows about its times.
 func (f *File) Times() Times {
 	f.mu.Lock()

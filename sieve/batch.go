@@ -46,7 +46,7 @@ func (b *batch) run(ctx context.Context) error {
 		return err
 	}
 	b.mayHoldData(b.data.span().End)
-	defer b.restamp()
+	defer b.restampUpTo(b.data.span().End)
 	defer b.sieve.scratch.giveBack(b.scratch)
 	defer b.lease.Release()
 

@@ -167,7 +167,7 @@ func (f *File) persist(change func(attempt int) error) error {
 		case errors.Is(err, errUnrepeatable):
 			f.Locks.Doubt()
 			return err
-		case errors.Is(err, lockmgr.ErrDoubtful):
+		case errors.Is(err, lockmgr.ErrDoubtful), errors.Is(err, errShortRead): // the last attempt meets neither
 		case store.Disconnected(err) && time.Since(began) < serverRestart:
 			time.Sleep(restartPause)
 			if errors.Is(err, syscall.EBADFD) {

@@ -14,6 +14,7 @@ import (
 type watch struct {
 	stamp      store.Stamp // as the file was last seen, or left
 	known      bool
+	restamped  time.Time
 	quietSince time.Time // since when the stamp has been seen to hold
 	// need is how long it must hold before gaps are rewritten. It is zero while nothing is suspected.
 	need     time.Duration
@@ -31,19 +32,23 @@ const (
 // begin starts from the stamp at open. A change just before it may be a steady writer's latest.
 func (w *watch) begin(seen, leftByUs store.Stamp) {
 	*w = watch{stamp: seen, known: true, quietSince: time.Now()}
-	changed := time.Unix(seen.Ctime.Sec, int64(seen.Ctime.Nsec))
-	if seen != leftByUs && seen.Size > 0 && time.Since(changed).Abs() < quietAfterOne {
+	if seen != leftByUs && seen.Size > 0 && time.Since(timeOf(seen.Ctime)).Abs() < quietAfterOne {
 		w.need = quietAfterOne / 5
 	}
 }
 
 // restamp notes the stamp that this mount's own change has left. The caller has the turn.
-func (f *File) restamp() {
-	if f.sieve.opts.Mode == options.ModeAtomic {
-		return
-	}
+func (f *File) restamp() { f.restampUpTo(0) }
+
+// restampUpTo is restamp after writing up to end. A file that seems shorter has been read by someone
+// who went past the mount, with the effect that store.Descriptor.Deliver describes.
+func (f *File) restampUpTo(end int64) {
 	st, err := f.Store.Stat(store.Fresh)
+	if err == nil && int64(st.Size) < end && f.Store.CachesBlindly && f.Store.Writer().Sync(true) == nil {
+		st, err = f.Store.Stat(store.Fresh)
+	}
 	f.watch.stamp, f.watch.known, f.watch.quietSince = store.StampOf(&st), err == nil, time.Now()
+	f.watch.restamped = f.watch.quietSince
 	if err == nil {
 		f.clean.SetSize(int64(st.Size))
 	}
@@ -51,7 +56,7 @@ func (f *File) restamp() {
 	defer f.mu.Unlock()
 	f.times.Settled, f.altered = f.watch.stamp, true
 	f.alone.valid, f.alone.size = f.alone.valid && err == nil, f.watch.stamp.Size
-	f.alone.dataEnd = min(f.alone.dataEnd, f.alone.size)
+	f.alone.dataEnd = min(f.alone.dataEnd, max(end, f.alone.size))
 }
 
 // undisturbed reports whether no outsider is writing the file. It waits to find out only
@@ -129,7 +134,9 @@ func (f *File) checkUnchanged() error {
 		if err != nil {
 			return err
 		}
-		w.violated = !store.StampOf(&st).SameContent(w.stamp)
+		// On GlusterFS a reader can have hidden the mtime of our own last write from the stamp.
+		ours := f.Store.CachesBlindly && timeOf(st.Mtime).After(timeOf(w.stamp.Mtime)) && timeOf(st.Mtime).Before(w.restamped)
+		w.violated = int64(st.Size) != w.stamp.Size || st.Mtime != w.stamp.Mtime && !ours
 	}
 	if w.violated {
 		return ErrChangedOutside

@@ -32,6 +32,7 @@ type File struct {
 	first          *Descriptor
 	reader, writer atomic.Pointer[Descriptor]
 	writingAs      atomic.Pointer[creds.Identity]
+	lastRead       atomic.Int64 // as Unix nanoseconds
 
 	mu     sync.Mutex
 	owned  []*Descriptor       // none is closed before the file is, so a call in flight never loses its own
@@ -88,6 +89,12 @@ func (f *File) WriteAs(id *creds.Identity) {
 
 // Reader returns a descriptor to read from. Where none allows that, reads fail with EBADF.
 func (f *File) Reader() *Descriptor { return f.orFirst(f.reader.Load()) }
+
+// NoteRead is called for each read that may run beside a flush. See Deliver.
+func (f *File) NoteRead() { f.lastRead.Store(time.Now().UnixNano()) }
+
+// readLately errs on the long side, since the kernel's readahead outlasts the call that began it.
+func (f *File) readLately() bool { return time.Since(time.Unix(0, f.lastRead.Load())) < time.Second }
 
 // Writer returns a descriptor to write to. It is also the one that holds the range locks.
 func (f *File) Writer() *Descriptor { return f.orFirst(f.writer.Load()) }
@@ -193,6 +200,7 @@ func (f *File) DropPages() error {
 // WillNeed has this node's client start reading r into its cache.
 func (f *File) WillNeed(r extent.Range) {
 	const readahead = 128 << 10 // the kernel takes no more from one call
+	f.NoteRead()
 	for at := r.Start; at < r.End; at += readahead {
 		_ = unix.Fadvise(f.Reader().fd, at, min(readahead, r.End-at), unix.FADV_WILLNEED) // only a hint
 	}
@@ -247,6 +255,9 @@ func (d *Descriptor) WriteAt(buffers [][]byte, offset int64) (n int, err error) 
 }
 
 // Deliver returns once the server has every write made through d, though perhaps not yet on its disk.
+//
+// On GlusterFS a read can overtake a write, and leave the size and mtime from before it in the client's
+// cache, so that the file seems to end early. The answer to an fsync replaces them.
 func (d *Descriptor) Deliver() error {
 	switch {
 	case !d.file.Remote:
@@ -258,7 +269,8 @@ func (d *Descriptor) Deliver() error {
 	if err == nil {
 		err = unix.Close(duplicate)
 	}
-	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.EINTR) {
+	overtaken := err == nil && d.file.CachesBlindly && d.file.readLately()
+	if overtaken || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.EINTR) {
 		return d.Sync(true)
 	}
 	if err != nil {
