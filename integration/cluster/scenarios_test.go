@@ -69,6 +69,7 @@ var scenarios = []struct {
 	{appendedLinesAreWholeInAtomicMode, locking},
 	{followerOfAnAppendedLogSeesNoZeros, gluster | localDisk},
 	{followerOfASequentialFileSeesNoZeros, localDisk},
+	{fileThatIsReadWhileItIsWrittenKeepsItsEnd, defaultGluster},
 	{atomicWritesAreNeverMixed, coherent},
 	{idleWritesArriveWithinMaxAge, coherent},
 	{unlockDeliversWritesAndMappedStores, coherent},
