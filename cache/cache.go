@@ -86,7 +86,7 @@ func (f *File) TryRead(dst []byte, offset int64) bool {
 	defer f.mu.Unlock()
 	for at, end := offset, offset+int64(len(dst)); at < end; {
 		w, _ := f.windowAtLocked(at)
-		if w == nil || w.valid.End <= at {
+		if w == nil || !w.holds(at) {
 			return false
 		}
 		at = w.valid.End
@@ -134,14 +134,14 @@ func (f *File) fromWindow(dst []byte, offset int64) (copied, missing int) {
 		w.request.Wait()
 		f.mu.Lock()
 		return 0, 0
-	case offset >= w.valid.End: // the file may have grown since
+	case !w.holds(offset): // the file may have grown or changed since
 		return 0, len(dst)
 	}
 	return f.copyLocked(w, dst, offset), 0
 }
 
 func (f *File) copyLocked(w *window, dst []byte, offset int64) int {
-	n := copy(dst, w.buffer[offset-w.Start:w.valid.Len()])
+	n := copy(dst, extent.Range{Start: offset, End: w.valid.End}.Of(w.buffer, w.Start))
 	if w.unread -= int64(n); w.unread <= 0 {
 		f.dropLocked(w)
 	}
@@ -170,7 +170,7 @@ func (f *File) Invalidate(r extent.Range) {
 	for r.Start < r.End {
 		w, next := f.windowAtLocked(r.Start)
 		if w != nil {
-			f.dropLocked(w)
+			f.invalidateLocked(w, r)
 			next = w.End
 		}
 		r.Start = next

@@ -17,7 +17,7 @@ type window struct {
 	request aio.Request
 	born    time.Time
 	done    bool
-	valid   extent.Range // short of the window at the end of the file, and empty after an error
+	valid   extent.Range // empty until it is done, and after an error
 	unread  int64
 	dropped bool
 }
@@ -30,6 +30,17 @@ const (
 )
 
 func (w *window) memory() int64 { return int64(budget.Capacity(int(w.Len()))) + windowOverhead }
+
+func (w *window) holds(offset int64) bool { return w.valid.Contains(extent.At(offset, 1)) }
+
+// invalidateLocked keeps what lies after r, which a program that writes behind its reads has yet to come to.
+func (f *File) invalidateLocked(w *window, r extent.Range) {
+	if w.done && r.End < w.valid.End {
+		w.valid.Start = max(w.valid.Start, r.End)
+	} else {
+		f.dropLocked(w)
+	}
+}
 
 // windowAtLocked returns the window that holds offset, or else where the next one starts.
 func (f *File) windowAtLocked(offset int64) (found *window, next int64) {

@@ -46,6 +46,7 @@ type Descriptor struct {
 	file    *File
 	fd      int
 	appends bool
+	direct  bool // its writes are always followed by a Deliver of the file's Writer
 }
 
 // NewFile takes over fd, which was opened with flags.
@@ -153,7 +154,7 @@ func (f *File) extra(flags int) *Descriptor {
 		fd, err := Reopen(f.first.fd, flags)
 		if err == nil {
 			access := flags & unix.O_ACCMODE
-			d = &Descriptor{Readable: access != unix.O_WRONLY, Writable: access != unix.O_RDONLY, file: f, fd: fd}
+			d = &Descriptor{Readable: access != unix.O_WRONLY, Writable: access != unix.O_RDONLY, file: f, fd: fd, direct: flags&unix.O_DIRECT != 0}
 			f.owned = append(f.owned, d)
 		}
 		return err
@@ -269,7 +270,7 @@ func (d *Descriptor) Deliver() error {
 	if err == nil {
 		err = unix.Close(duplicate)
 	}
-	overtaken := err == nil && d.file.CachesBlindly && d.file.readLately()
+	overtaken := err == nil && d.file.CachesBlindly && d.file.readLately() && !d.direct
 	if overtaken || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.EINTR) {
 		return d.Sync(true)
 	}

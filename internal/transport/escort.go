@@ -93,14 +93,14 @@ func (e *escort) moveTo(cpu int) bool {
 // leave makes the reader an ordinary one again. After a spell too short to have paid, the next has to wait
 // longer: the caller has company, or the processors are wanted for other work.
 func (e *escort) leave() {
-	const worthwhile, longest = 2 * patrol, 250 * time.Millisecond
+	const longest = 250 * time.Millisecond
 	e.streak = 0
 	if !e.active() {
 		return
 	}
 	restore(0)
 	e.duty.over.Store(true)
-	if time.Since(e.duty.began) > worthwhile {
+	if e.duty.paid() {
 		e.post.backoff = 0
 	} else {
 		e.post.backoff = min(2*e.post.backoff+time.Millisecond, longest)
@@ -109,6 +109,14 @@ func (e *escort) leave() {
 	e.post.taken.Store(false)
 	e.duty = nil
 	runtime.UnlockOSThread()
+}
+
+// paid reports whether the spell saved more than moving, and being rescued, have cost.
+func (d *duty) paid() bool {
+	if d.starved.Load() {
+		return time.Since(d.began) > 4*patrol
+	}
+	return d.progress.Load() > lookEvery
 }
 
 // watch is the warden. It takes no lock, since the starved thread might hold it.

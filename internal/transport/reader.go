@@ -71,9 +71,11 @@ func (r *reader) answerAll() {
 		if request == nil {
 			return
 		}
-		caller := as[fuse.InHeader](request).Pid
+		header := as[fuse.InHeader](request)
+		caller := header.Pid
+		writeback := header.Opcode == opWrite && as[fuse.WriteIn](request).WriteFlags&fuse.WRITE_CACHE != 0 // nobody waits for it
 		if r.answerFromMemory(request) {
-			if r.poll > 0 {
+			if r.poll > 0 && !writeback {
 				r.escort.served(caller)
 			}
 		} else if spare := r.serve(request); spare {
