@@ -17,7 +17,7 @@ func notes() []string {
 		"Sizes are binary and in any letter case: `4M`, `4Mi`, `4MiB`, `4mb` and `4194304` are the same. " +
 			"A size or depth left at `auto` is chosen from the store and the memory budget.",
 		"`-o` also takes `ro`, `rw` and the kernel's generic options: `" + strings.Join(options.KernelOptions, "`, `") + "`. " +
-			"A mount is `nosuid` and `nodev` unless told otherwise, and always keeps the `nosuid`, `nodev` and `noexec` of the backing filesystem. " +
+			"A mount is `nosuid` and `nodev` unless told otherwise, as libfuse's helper does for mount(8), and always keeps the `nosuid`, `nodev` and `noexec` of the backing filesystem. " +
 			"Options meant for mount(8) and systemd, such as `nofail`, `_netdev` and `x-*`, are ignored.",
 	}
 }
