@@ -150,8 +150,8 @@ func (f *File) copyLocked(w *window, dst []byte, offset int64) int {
 
 func (f *File) fromStore(dst []byte, offset int64) (int, error) {
 	f.readAround(extent.At(offset, len(dst)))
-	f.store.NoteRead()
-	defer f.store.NoteRead()
+	f.store.BeginRead()
+	defer f.store.EndRead()
 	began := time.Now()
 	status := f.engine.Do(&aio.Request{Op: aio.Read, File: f.store.Reader(), Offset: offset, Buffers: [][]byte{dst}, Counts: f.counts})
 	if status.Err == nil && status.Bytes > 0 {

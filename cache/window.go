@@ -74,7 +74,7 @@ func (f *File) openWindowLocked(r extent.Range) bool {
 		f.freeLocked(w)
 		return false
 	}
-	f.store.NoteRead()
+	f.store.BeginRead()
 	f.fetching++
 	f.requests.Add(1)
 	f.windows.Set(w.End, w)
@@ -101,7 +101,7 @@ func (f *File) filled(w *window, s aio.Status) {
 	defer f.requests.Done()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.store.NoteRead()
+	f.store.EndRead()
 	f.fetching--
 	w.done = true
 	if s.Err == nil {

@@ -99,6 +99,7 @@ func (f *FS) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrO
 	var err error
 	if _, resize := in.GetSize(); resize {
 		err = f.truncate(ctx, who, n, in)
+		f.noteResized(n, in)
 		in.Valid &^= fuse.FATTR_KILL_SUIDGID
 		if in.Valid&fuse.FATTR_MTIME_NOW != 0 || in.Valid&fuse.FATTR_CTIME != 0 { // the store has set it
 			in.Valid &^= fuse.FATTR_MTIME

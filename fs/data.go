@@ -30,6 +30,9 @@ func (f *FS) Write(cancel <-chan struct{}, in *fuse.WriteIn, data []byte) (uint3
 	h, ctx := f.handles.get(in.Fh), interruptible(cancel)
 	w := h.writeOf(in, data)
 	h.Store.WriteAs(h.who)
+	if h.setID.Load() && in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 { // the writer may have fewer rights than the opener
+		_ = unix.Fchownat(h.Store.Writer().Fd(), "", -1, -1, unix.AT_EMPTY_PATH) // a daemon that may not has its write clear them
+	}
 	err := h.Write(ctx, w)
 	if err == nil && h.syncs(in) {
 		err = h.Sync(ctx, in.Flags&unix.O_SYNC != unix.O_SYNC)
@@ -91,7 +94,11 @@ func (f *FS) TryRead(in *fuse.ReadIn, dst []byte) (int, bool) {
 
 // Read takes the reads that need the store. The kernel takes a short count for the end of the file.
 func (f *FS) Read(cancel <-chan struct{}, in *fuse.ReadIn, dst []byte) (fuse.ReadResult, fuse.Status) {
-	n, err := f.handles.get(in.Fh).Read(interruptible(cancel), dst, int64(in.Offset))
+	h, ctx, n := f.handles.get(in.Fh), interruptible(cancel), 0
+	err := h.Reviving(ctx, func() (err error) {
+		n, err = h.Read(ctx, dst, int64(in.Offset))
+		return err
+	})
 	return fuse.ReadResultData(dst[:n]), f.status(err)
 }
 
@@ -120,7 +127,7 @@ func (f *FS) Fallocate(cancel <-chan struct{}, in *fuse.FallocateIn) fuse.Status
 		return f.status(unix.EFBIG)
 	}
 	err := h.Allocate(interruptible(cancel), r, func() error {
-		return h.onWriter(h.who, func(fd int) error { return unix.Fallocate(fd, in.Mode, r.Start, r.Len()) })
+		return h.onWriter(f.caller(&in.InHeader, h.node), func(fd int) error { return unix.Fallocate(fd, in.Mode, r.Start, r.Len()) })
 	})
 	return f.status(err)
 }
@@ -152,7 +159,7 @@ func (f *FS) CopyFileRange(cancel <-chan struct{}, in *fuse.CopyFileRangeIn) (ui
 	}
 	var copied int
 	err := to.CopyInto(ctx, r, func() error {
-		err := to.onWriter(to.who, func(fd int) (err error) {
+		err := to.onWriter(f.caller(&in.InHeader, to.node), func(fd int) (err error) {
 			source, target := int64(in.OffIn), r.Start
 			copied, err = unix.CopyFileRange(from.Store.Reader().Fd(), &source, fd, &target, int(r.Len()), 0)
 			return err

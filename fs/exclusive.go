@@ -15,7 +15,7 @@ func (f *FS) outdatedLocked(n *node, st *unix.Statx_t) bool {
 	if !f.exclusive() || !n.isRegular() {
 		return false
 	}
-	if open := n.file.Load(); open != nil && open.writers.Load() > 0 {
+	if open := n.file.Load(); open != nil && (open.writers.Load() > 0 || open.Summary().Buffered > 0) {
 		return false
 	}
 	return !n.believed.SameContent(store.StampOf(st))
@@ -50,6 +50,11 @@ func (f *FS) isKernelsOwnMtime(n *node, in *fuse.SetAttrIn) (own bool) {
 		own = mtime == n.kernelMtime
 	})
 	return own
+}
+
+// noteResized follows the kernel, which takes the time of a truncate for the file's mtime.
+func (f *FS) noteResized(n *node, in *fuse.SetAttrIn) {
+	f.tree.update(func() { n.kernelMtime = unix.StatxTimestamp{Sec: int64(in.Mtime), Nsec: in.Mtimensec} })
 }
 
 // noteMtimeSet keeps a program's utimes from looking like another node's change.

@@ -53,7 +53,8 @@ func (f *FS) newFile(n *node, found located, flags int) (*file, error) {
 	open.released.L = &open.mu
 	open.File = f.sieve.Open(sieve.Backing{
 		Store: backing, Locks: lockmgr.New(backing, counts), Engine: v.engine, Counts: counts,
-		Log: func() *zap.Logger { return f.log.With(zap.String("file", f.pathOf(n))) },
+		LookUp: func() { f.walkTo(n) },
+		Log:    func() *zap.Logger { return f.log.With(zap.String("file", f.pathOf(n))) },
 	}, store.StampOf(&found.st), times)
 
 	f.mu.Lock()
@@ -143,6 +144,14 @@ func (n *node) awaitReleases() {
 func (open *file) noteMode(mode uint16) {
 	const setGID = unix.S_ISGID | unix.S_IXGRP
 	open.setID.Store(mode&unix.S_ISUID != 0 || mode&setGID == setGID)
+}
+
+func (f *FS) walkTo(n *node) {
+	if r, ok := f.tree.route(n); ok {
+		if fd, err := openBeneath(f.root, r.path, unix.O_PATH); err == nil {
+			closeQuietly(fd)
+		}
+	}
 }
 
 func (f *FS) pathOf(n *node) string {

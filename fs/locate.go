@@ -42,7 +42,7 @@ var errNameless = errors.Join(errors.New("the file has no name"), errMoved)
 // located is a descriptor of a node, with the attributes that showed it to be the right one.
 type located struct {
 	fd int
-	st unix.Statx_t // not set for a directory
+	st unix.Statx_t // not always set for a directory
 }
 
 // locate opens n by its names, dropping those that no longer lead to it.
@@ -71,7 +71,8 @@ func (f *FS) locate(n *node, flags int, freshness store.Freshness) (located, err
 	}
 }
 
-// follow takes any directory at the end of a directory's route: on sshfs inode numbers do not last.
+// follow checks that the route has led to n. Where inode numbers do not last, as on sshfs, any directory
+// has to do for a directory: a process cannot be made to look its working directory up again.
 func (f *FS) follow(r route, n *node, flags int, freshness store.Freshness) (found located, err error) {
 	if n.isDir() {
 		flags |= unix.O_DIRECTORY
@@ -80,7 +81,7 @@ func (f *FS) follow(r route, n *node, flags int, freshness store.Freshness) (fou
 	switch {
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EISDIR), errors.Is(err, unix.ENXIO):
 		return found, errMoved
-	case err != nil, n.isDir():
+	case err != nil, n.isDir() && (!f.home.InodesLast || n.key.device != f.tree.root.key.device):
 		return found, err
 	}
 	found.st, err = store.Stat(found.fd, "", freshness)

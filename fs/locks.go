@@ -59,7 +59,7 @@ func (f *FS) setLock(ctx context.Context, in *fuse.LkIn, wait bool) error {
 	if lock.Flock && lock.Mode == store.WriteLock {
 		f.prepareFlock(h.file)
 	}
-	if err := h.Locks.Set(ctx, lock, wait); err != nil {
+	if err := h.Reviving(ctx, func() error { return h.Locks.Set(ctx, lock, wait) }); err != nil {
 		return err
 	}
 	err := f.refresh(h.file)

@@ -68,7 +68,7 @@ func (f *FS) tryLookup(dir int, l link, out *fuse.EntryOut) (bool, error) {
 
 // enterNew counts a lookup of a file that has just been made, perhaps with the number of one just removed.
 func (f *FS) enterNew(l link, st *unix.Statx_t) (n *node) {
-	f.tree.update(func() { n = f.enterLocked(l, st, func(known *node) bool { return !known.isOpen() }) })
+	f.tree.update(func() { n = f.enterLocked(l, st, func(*node) bool { return true }) })
 	return n
 }
 

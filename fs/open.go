@@ -11,7 +11,6 @@ import (
 	"sievefs/internal/creds"
 	"sievefs/internal/options"
 	"sievefs/internal/store"
-	"sievefs/lockmgr"
 	"sievefs/sieve"
 )
 
@@ -92,6 +91,11 @@ func (f *FS) open(ctx context.Context, o opening) (*handle, error) {
 		}
 	}
 	open := n.file.Load()
+	if open != nil && open.Store.Gone() {
+		closeQuietly(found.fd)
+		f.tree.retire(n)
+		return nil, errMoved
+	}
 	if open != nil {
 		open.Store.Adopt(found.fd, flags)
 	} else if open, err = f.newFile(n, found, flags); err != nil {
@@ -116,7 +120,11 @@ func (f *FS) openBacking(o opening) (found located, flags int, err error) {
 	}
 	err = o.who.Do(func() error {
 		found, err = f.openNode(o.node, flags|o.flags&unix.O_NOATIME)
-		if o.writes() && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EPERM)) { // write-only, or append-only
+		if o.writes() && errors.Is(err, unix.EACCES) { // write-only
+			flags = o.flags & unix.O_ACCMODE
+			found, err = f.openNode(o.node, flags)
+		}
+		if o.writes() && errors.Is(err, unix.EPERM) { // append-only
 			flags = o.flags & (unix.O_ACCMODE | unix.O_APPEND)
 			found, err = f.openNode(o.node, flags)
 		}
@@ -153,14 +161,15 @@ func (f *FS) openNode(n *node, flags int) (located, error) {
 func (f *FS) admit(ctx context.Context, open *file, o opening, st unix.Statx_t) (_ *handle, err error) {
 	h := &handle{file: open, who: o.who, uid: o.uid, reads: o.reads(), writes: o.writes(), told: open.Failures()}
 	// While an exclusive mount is writing, no other is.
-	h.keepPages = o.created != nil || f.exclusive() && open.writers.Load() > 0
+	h.keepPages = o.created != nil || f.exclusive() && open.Writing()
 	if h.writes && open.writers.Load() == 0 {
 		defer func() {
 			if err != nil {
 				open.EndWriting()
 			}
 		}()
-		if st, err = f.beginWriting(ctx, open, o, st); err != nil {
+		open.Store.WriteAs(o.who)
+		if st, err = open.BeginWriting(ctx, st, o.created != nil); err != nil {
 			return nil, err
 		}
 	}
@@ -178,20 +187,6 @@ func (f *FS) admit(ctx context.Context, open *file, o opening, st unix.Statx_t) 
 	f.count(h, +1)
 	h.id = f.handles.add(h)
 	return h, nil
-}
-
-// beginWriting returns the file's attributes as they are once no exclusive mount can change them.
-func (f *FS) beginWriting(ctx context.Context, open *file, o opening, st unix.Statx_t) (_ unix.Statx_t, err error) {
-	if err := open.Locks.BeginWriting(ctx, f.exclusive(), o.created != nil); err != nil {
-		return st, err
-	}
-	open.Store.WriteAs(o.who)
-	if f.exclusive() && o.created == nil { // whole pages will be written, so what they are filled from must be right
-		if st, err = open.Store.Settle(); err != nil {
-			return st, err
-		}
-	}
-	return st, open.BeginWriting(ctx, store.StampOf(&st))
 }
 
 // wantsDirect reports whether a handle is better off, or only right, without the kernel's page cache.
@@ -221,61 +216,5 @@ func (f *FS) count(h *handle, change int32) {
 	if h.writes && (h.reads || f.exclusive() && !h.direct) {
 		h.pageWriters.Add(change)
 		f.pages.count(change)
-	}
-}
-
-// Flush comes with every close, and is the last chance to return an error.
-func (f *FS) Flush(cancel <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	h := f.handles.get(in.Fh)
-	locks := lockmgr.OwnedBy(in.LockOwner)
-	locked := h.Locks.Holds(locks)
-	var err error
-	if h.writes || locked {
-		err = h.report(h.Flush(interruptible(cancel)))
-	}
-	if locked {
-		h.Locks.Drop(locks)
-	}
-	return f.status(err)
-}
-
-// report returns err, or else a failed flush that the handle has not heard of.
-func (h *handle) report(err error) error {
-	if untold := h.Untold(&h.told); err == nil && h.writes {
-		return untold
-	}
-	return err
-}
-
-// Releasing makes the closing program's next requests wait for Release where they depend on it.
-func (f *FS) Releasing(in *fuse.ReleaseIn) { f.handles.get(in.Fh).countReleasing(+1) }
-
-// Release comes in the background after the last close of a handle, and after its last munmap.
-func (f *FS) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
-	h := f.handles.get(in.Fh)
-	defer h.countReleasing(-1)
-	f.release(h)
-}
-
-func (f *FS) release(h *handle) {
-	f.handles.remove(h.id)
-	locks := lockmgr.TakenThrough(h.id)
-	if h.Locks.Holds(locks) {
-		_ = f.publish(context.Background(), h.file) // kept for the next close, or reported lost
-		h.Locks.Drop(locks)
-	} else if h.writes {
-		_ = h.Flush(context.Background()) // likewise
-	}
-	h.node.opening.Lock()
-	defer h.node.opening.Unlock()
-	if h.writes && h.writers.Load() == 1 {
-		f.tree.update(func() { h.node.believed = h.Settled(h.node.believed) })
-		h.node.settledAt.Store(f.activity.Add(1))
-	}
-	f.count(h, -1)
-	if h.handles == 0 {
-		f.closeFile(h.file)
-	} else if h.writes && h.writers.Load() == 0 {
-		h.EndWriting()
 	}
 }

@@ -103,7 +103,7 @@ func (p *pageFlusher) streaming() (streaming bool) {
 			if !open.Streaming() {
 				return false
 			}
-			streaming = streaming || time.Since(open.since) > closely
+			streaming = streaming || time.Since(open.since) > 2*closely
 		}
 	}
 	return streaming

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sievefs/internal/store"
+	"sievefs/internal/transport"
 	"sievefs/sieve"
 )
 
@@ -66,7 +67,7 @@ type tree struct {
 
 func newTree(root *unix.Statx_t) *tree {
 	n := &node{id: fuse.FUSE_ROOT_ID, key: keyOf(root), lookups: 1, group: root.Gid}
-	return &tree{root: n, lastID: n.id, byID: map[uint64]*node{n.id: n}, byKey: map[inodeKey]*node{}, byLink: map[link]*node{}}
+	return &tree{root: n, lastID: n.id, byID: map[uint64]*node{n.id: n, transport.RootID: n}, byKey: map[inodeKey]*node{}, byLink: map[link]*node{}}
 }
 
 // get never returns nil for an ID from the kernel, which names only the nodes that it holds.
@@ -166,6 +167,17 @@ func (t *tree) forget(id, lookups uint64) {
 		return
 	}
 	delete(t.byID, id)
+	t.retireLocked(n)
+}
+
+// retire makes the next lookup of n's inode number give a new node.
+func (t *tree) retire(n *node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.retireLocked(n)
+}
+
+func (t *tree) retireLocked(n *node) {
 	if t.byKey[n.key] == n {
 		delete(t.byKey, n.key)
 	}

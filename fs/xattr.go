@@ -5,11 +5,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sievefs/internal/store"
+	"sievefs/internal/transport"
 )
 
 // GetXAttr reads an extended attribute. On the root it also answers package control's requests.
 func (f *FS) GetXAttr(cancel <-chan struct{}, h *fuse.InHeader, name string, dst []byte) (uint32, fuse.Status) {
-	if h.NodeId == fuse.FUSE_ROOT_ID {
+	if h.NodeId == transport.RootID {
 		if value, err := f.answer(interruptible(cancel), name, h.Uid); value != nil || err != nil {
 			if copy(dst, value) < len(value) {
 				err = unix.ERANGE

@@ -17,7 +17,8 @@ const (
 
 var slots = extent.Range{Start: MaxSize, End: shadowBase}
 
-// probeSlot is never a shared mount's slot, so whatever read lock covers it is an outsider's.
+// probeSlot is never held by a mount. So a mount's slots do not merge with its programs' locks,
+// and whatever lock covers it is an outsider's.
 var probeSlot = extent.At(slots.Start, 1)
 
 // shadow returns where the internal lock on r lies.

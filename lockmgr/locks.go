@@ -7,7 +7,7 @@
 //	0                          2^62 - 2^30      2^62                       2^63
 //	| programs' locks, clamped | slots          | internal locks, at 2^62 + offset |
 //
-// A mount that has the file open for writing locks one slot, and an exclusive mount locks them all.
+// A mount that has the file open for writing locks one slot, and an exclusive mount all but the first.
 package lockmgr
 
 import (
@@ -58,6 +58,9 @@ var errHeldHere = errors.Join(errors.New("locked on this mount"), syscall.EAGAIN
 func (l *Locks) setLocked(h hold) error {
 	if _, found := l.held.conflict(h); found {
 		return errHeldHere
+	}
+	if err := l.repairLocked(); err != nil && h.mode != store.Unlocked { // h may lie within a lock that is in doubt
+		return err
 	}
 	return l.replaceLocked(l.held.with(h), h.onStore())
 }
@@ -135,23 +138,35 @@ func (l *Locks) repairLocked() error {
 		_ = old.SetLock(extent.All, store.Unlocked) // at worst they last until the file is closed
 	}
 	if l.unmatched {
-		for _, c := range changes(held, table{{Range: extent.All, owner: owner{kind: kindSlot}, mode: store.WriteLock}}, extent.All) {
-			if c.from != store.Unlocked {
-				continue
-			}
-			if err := next.SetLock(c.Range, store.Unlocked); err != nil {
-				return err
-			}
+		if err := l.unlockAllButLocked(held); err != nil {
+			return err
 		}
 	}
 	l.unmatched = false
 	return nil
 }
 
+func (l *Locks) unlockAllButLocked(held table) error {
+	everything := table{{Range: extent.All, owner: standingOwner, mode: store.WriteLock}}
+	for _, c := range changes(held, everything, extent.All) {
+		if c.from != store.Unlocked {
+			continue
+		}
+		if err := l.mirror.SetLock(c.Range, store.Unlocked); err != nil {
+			return err
+		}
+	}
+	if l.flocked == store.Unlocked {
+		return nil
+	}
+	return l.file.First().Flock(l.flocked) // where it is a range lock, it has just gone too
+}
+
 // Doubt has every lock set again before the next is taken: a restarted GlusterFS server forgets them silently.
 func (l *Locks) Doubt() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.held = l.held.with(hold{Range: extent.All, owner: standingOwner}) // the repair unlocks it
 	l.unmatched = true
 }
 

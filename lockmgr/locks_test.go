@@ -137,6 +137,7 @@ func TestAnExclusiveMountWritesAlone(t *testing.T) {
 	for _, exclusive := range [][2]bool{{true, false}, {false, true}, {true, true}} {
 		a, b := twoMounts(t)
 		require.NoError(t, a.BeginWriting(t.Context(), exclusive[0], true))
+		require.NoError(t, a.Set(t.Context(), Lock{Range: extent.All, Mode: store.WriteLock}, false), "must not look like an outsider's")
 		require.True(t, b.PeerWriting())
 		require.ErrorIs(t, b.BeginWriting(t.Context(), exclusive[1], false), syscall.EBUSY)
 		a.EndWriting()

@@ -63,7 +63,7 @@ func (l *Locks) passingLocked(h hold, waited time.Duration, lastTry *bool) bool 
 		return false
 	}
 	held, mode, err := l.mirror.TestLock(shadow(h.onStore()), store.ReadLock)
-	if err == nil && mode == store.WriteLock && held.Start >= shadowBase {
+	if err == nil && mode == store.WriteLock && held.Start > MaxSize {
 		*lastTry = false
 		return true
 	}

@@ -71,7 +71,7 @@ func (l *Locks) EndWriting() {
 // so that it can lie under an outsider's shared flock, and is chosen at random for where it does not.
 func slotHold(exclusive bool) hold {
 	if exclusive {
-		return hold{Range: slots, owner: owner{kind: kindSlot}, mode: store.WriteLock}
+		return hold{Range: extent.Range{Start: probeSlot.End, End: slots.End}, owner: owner{kind: kindSlot}, mode: store.WriteLock}
 	}
 	return hold{Range: extent.At(probeSlot.End+rand.Int64N(slotCount-1), 1), owner: owner{kind: kindSlot}, mode: store.ReadLock}
 }
@@ -109,7 +109,7 @@ func (l *Locks) PeerWriting() bool {
 func (l *Locks) peerWritingLocked() bool {
 	held, mode, err := l.mirror.TestLock(slots, store.WriteLock)
 	if err == nil && mode == store.Unlocked {
-		return l.hiddenReaderLocked(extent.Range{Start: probeSlot.End, End: slots.End})
+		return l.hiddenReaderLocked(slotHold(true).Range)
 	}
 	return err == nil && held.Start >= MaxSize
 }

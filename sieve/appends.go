@@ -126,8 +126,11 @@ func (f *File) landAppends(ctx context.Context, buffers [][]byte) (done appended
 		if err != nil {
 			return err
 		}
-		appender := f.Store.Appender()
-		done.bytes, err = f.appendTo(appender, buffers)
+		appender, err := f.Store.Appender()
+		if err != nil {
+			return err
+		}
+		done.bytes, err = f.appendTo(appender, buffers, int64(before.Size))
 		// The client has cached the bytes where it guessed that they would go.
 		err = errors.Join(err, appender.Deliver(), f.Forget(int64(before.Size)))
 		if err != nil && done.bytes > 0 && f.Store.Remote {
@@ -161,13 +164,14 @@ func (f *File) arrived(buffers [][]byte, start, sent int64) appended {
 	return appended{bytes: grown.Len()}
 }
 
-func (f *File) appendTo(appender *store.Descriptor, buffers [][]byte) (sent int64, err error) {
+// appendTo names the offset too, for a store that ignores the wish to append.
+func (f *File) appendTo(appender *store.Descriptor, buffers [][]byte, end int64) (sent int64, err error) {
 	perCall := len(buffers)
 	if !f.Store.Coordinates() {
 		perCall = 1
 	}
 	for ; len(buffers) > 0 && err == nil; buffers = buffers[perCall:] {
-		status := f.Engine.Do(&aio.Request{Op: aio.Write, File: appender, Buffers: buffers[:perCall], Counts: f.Counts})
+		status := f.Engine.Do(&aio.Request{Op: aio.Write, File: appender, Offset: end + sent, Buffers: buffers[:perCall], Counts: f.Counts})
 		sent, err = sent+int64(status.Bytes), status.Err
 	}
 	return sent, err

@@ -50,7 +50,7 @@ func (f *File) Settled(unaltered store.Stamp) store.Stamp {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {
-	case f.trouble.failures > 0:
+	case f.trouble.lost || f.bufferedLocked() > 0:
 		return store.Stamp{}
 	case f.altered:
 		return f.times.Settled

@@ -13,7 +13,7 @@ import (
 func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) error {
 	return f.inTurn(ctx, func() error {
 		if f.hasAppends() {
-			if err := f.drain(ctx, extent.All); interrupted(err) {
+			if err := f.drain(ctx, extent.All); interrupted(err) || err != nil && !f.cutsAllAppends(size) {
 				return err
 			}
 		}
@@ -24,6 +24,7 @@ func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) 
 		defer f.mu.Unlock()
 		f.truncateLocked(&f.dirty, size)
 		f.truncateLocked(&f.inFlight, size)
+		f.removeAppendsLocked(f.appends.bytes)
 		f.pace.restart()
 		f.times.shown, f.times.written = false, time.Now()
 		if f.bufferedLocked() == 0 {
@@ -31,6 +32,14 @@ func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) 
 		}
 		return nil
 	})
+}
+
+// cutsAllAppends reports whether appends that could not be flushed would all lie past size.
+func (f *File) cutsAllAppends(size int64) bool {
+	st, err := f.Store.Stat(store.Fresh)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return err == nil && size <= max(int64(st.Size), f.endLocked())
 }
 
 // CopyInto flushes, and then calls copyBytes, which has the store itself put data within r.
@@ -53,17 +62,19 @@ func (f *File) Allocate(ctx context.Context, r extent.Range, change func() error
 
 // underLease keeps other mounts from a read-modify-write of r, which would undo the change.
 func (f *File) underLease(ctx context.Context, r extent.Range, change func() error) error {
-	if err := f.checkUnchanged(); err != nil {
-		return err
-	}
-	lease, err := f.Locks.Lease(ctx, r, store.ReadLock)
-	if err != nil {
-		return err
-	}
-	defer f.restamp()
-	defer lease.Release()
-	defer f.clean.Invalidate(r)
-	return change()
+	return f.persist(func(int) error {
+		if err := f.checkUnchanged(); err != nil {
+			return err
+		}
+		lease, err := f.Locks.Lease(ctx, r, store.ReadLock)
+		if err != nil {
+			return err
+		}
+		defer f.restamp()
+		defer lease.Release()
+		defer f.clean.Invalidate(r)
+		return change()
+	})
 }
 
 // SetAttributes flushes, and then calls set. A later flush would undo the times and the set-id bits.
@@ -82,28 +93,4 @@ func (f *File) SetAttributes(ctx context.Context, set func() error) error {
 		}()
 		return set()
 	})
-}
-
-// BeginWriting accepts the backing file as a first writer has just seen it, unless older data is still buffered.
-func (f *File) BeginWriting(ctx context.Context, seen store.Stamp) error {
-	return f.inTurn(ctx, func() error {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.bufferedLocked() == 0 {
-			f.watch.begin(seen, f.times.Settled)
-			f.altered, f.alone = false, solitude{valid: f.exclusive(), size: seen.Size, dataEnd: seen.Size}
-		}
-		return nil
-	})
-}
-
-// EndWriting follows the last writer. Other mounts are told only if nothing is left to retry.
-func (f *File) EndWriting() {
-	f.mu.Lock()
-	f.alone.valid = false
-	clean := f.bufferedLocked() == 0
-	f.mu.Unlock()
-	if clean {
-		f.Locks.EndWriting()
-	}
 }

@@ -24,6 +24,8 @@ type Backing struct {
 	Counts *stats.Set
 	// Log returns a logger that names the file.
 	Log func() *zap.Logger
+	// LookUp has the store's client look the file up by its name, if it has one.
+	LookUp func()
 }
 
 // File is the buffered state of one backing inode. It is safe for concurrent use, up to Close.
@@ -49,6 +51,7 @@ type File struct {
 	pattern  pattern
 	detour   stats.Detour
 	sealed   bool
+	writing  bool // between BeginWriting and EndWriting
 	altered  bool // by this mount, since it was opened
 	alone    solitude
 }

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"sievefs/internal/extent"
-	"sievefs/internal/store"
-	"sievefs/lockmgr"
 )
 
 // Flush returns once the server has everything that was written before the call.
@@ -28,23 +26,25 @@ func (f *File) Flush(ctx context.Context) error {
 
 // Sync is Flush, and makes the file durable too.
 func (f *File) Sync(ctx context.Context, dataOnly bool) error {
-	wanted := syncing{dataOnly: dataOnly}
-	err := f.inTurn(ctx, func() error {
-		f.sync = &wanted
+	// A store reports a failed write once. Outside the turn, this sync could take another batch's error.
+	return f.inTurn(ctx, func() error {
+		f.sync = &syncing{dataOnly: dataOnly}
 		defer func() { f.sync = nil }()
-		return f.drainAll(ctx)
-	})
-	if err != nil || wanted.done {
+		if err := f.drainAll(ctx); err != nil || f.sync.done {
+			return err
+		}
+		err := f.Store.Writer().Sync(dataOnly)
+		if f.Store.Dead(err) { // for the next sync: this one cannot vouch for what the old server was given
+			f.reconnect()
+		}
+		if err != nil {
+			f.reportFailure(err)
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.trouble.record(err)
+		}
 		return err
-	}
-	err = f.Store.Writer().Sync(dataOnly)
-	if err != nil { // the store reports this once, and every writer has to hear of it
-		f.reportFailure(err)
-		f.mu.Lock()
-		f.trouble.record(err)
-		f.mu.Unlock()
-	}
-	return err
+	})
 }
 
 // syncing lets the last batch before a sync deliver its writes with that very sync.
@@ -149,37 +149,6 @@ func (f *File) land(ctx context.Context, data *layer) error {
 		b := batch{File: f, data: data, wary: attempt < checkedAttempts}
 		return b.run(ctx)
 	})
-}
-
-// persist repeats a change to the store for as long as its failure looks passing.
-func (f *File) persist(change func(attempt int) error) error {
-	const (
-		quickTries = 3
-		quickPause = 20 * time.Millisecond
-		// serverRestart is longer than GlusterFS takes to reconnect to a server that has come back.
-		serverRestart = 15 * time.Second
-		restartPause  = 200 * time.Millisecond
-	)
-	began := time.Now()
-	for attempt := 0; ; attempt++ {
-		err := change(attempt)
-		switch {
-		case errors.Is(err, errUnrepeatable):
-			f.Locks.Doubt()
-			return err
-		case errors.Is(err, lockmgr.ErrDoubtful), errors.Is(err, errShortRead): // the last attempt meets neither
-		case store.Disconnected(err) && time.Since(began) < serverRestart:
-			time.Sleep(restartPause)
-			if errors.Is(err, syscall.EBADFD) {
-				f.Store.Reconnect()
-			}
-		case errors.Is(err, syscall.ENOLCK) && attempt < quickTries:
-			time.Sleep(quickPause)
-		default:
-			return err
-		}
-		f.Locks.Doubt()
-	}
 }
 
 func interrupted(err error) bool { return errors.Is(err, syscall.EINTR) }

@@ -137,7 +137,8 @@ func (f *File) readAtomically(ctx context.Context, dst []byte, offset int64) (in
 	pages := r.Aligned(store.PageSize)
 	buffer := f.sieve.pool.data.Get(int(pages.Len()))
 	defer f.sieve.pool.data.Put(buffer)
-	f.Store.NoteRead()
+	f.Store.BeginRead()
+	defer f.Store.EndRead()
 	n, err := f.readDirect(buffer, pages.Start)
 	if found := r.Intersect(extent.At(pages.Start, n)); !found.Empty() {
 		return copy(dst, found.Of(buffer, pages.Start)), err

@@ -16,6 +16,7 @@ type trouble struct {
 	retries  int
 	latest   error
 	failures Failures
+	lost     bool
 }
 
 // Failures counts a file's failed flushes. A handle keeps the count that it has been told of.
@@ -70,6 +71,9 @@ func (f *File) noteOutcome(err error) {
 	case wasFailing:
 		f.Log().Info("flush succeeded after failing")
 	}
+	if err == nil {
+		f.withdrawIfDone()
+	}
 }
 
 // scheduleRetryLocked counts only the first of a series of failures: a writer that has heard of it,
@@ -92,6 +96,7 @@ func (f *File) reportFailure(err error) {
 func (f *File) reportLost(where extent.Range, bytes int64, cause error) {
 	f.mu.Lock()
 	f.trouble.record(cause)
+	f.trouble.lost = true
 	f.mu.Unlock()
 	f.Counts.Add(stats.LostBytes, bytes)
 	f.Log().Error("data lost", zap.Stringer("range", where), zap.Int64("bytes", bytes), zap.Error(cause))

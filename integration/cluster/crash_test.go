@@ -236,3 +236,24 @@ func restartedServerLosesNoConfirmedLine(t *testing.T, c *cluster) {
 		require.Equal(t, lost, m.Wait() != 0, "the exit status tells of a loss")
 	}
 }
+
+// With strict locks, GlusterFS never revives a descriptor that held a lock, as a writer's does.
+func idleWritersFileIsUsableAfterARestart(t *testing.T, c *cluster) {
+	rig.Shell(t, c.server, `gluster --mode=script volume set "$VOLUME" client.strict-locks on`)
+	t.Cleanup(func() { rig.Shell(t, c.server, `gluster --mode=script volume reset "$VOLUME" client.strict-locks`) })
+	m, restart := c.mount(t, nodeA), serverRestarter(t)
+	content := c.create(t, "read", 200_000)
+	c.create(t, "locked", 10)
+	c.create(t, "cut", 10)
+	files := map[string]*os.File{}
+	for _, name := range []string{"read", "locked", "cut"} {
+		files[name] = rig.Open(t, m.Path(name), os.O_RDWR)
+	}
+	restart()
+	for node := range c.clients {
+		rig.Await(t, "the client is back", func() bool { return os.WriteFile(c.onClient(node, "probe"), nil, 0o644) == nil })
+	}
+	rig.RequireFile(t, m.Path("read"), content)
+	require.NoError(t, unix.Flock(int(files["locked"].Fd()), unix.LOCK_EX|unix.LOCK_NB))
+	require.NoError(t, files["cut"].Truncate(5))
+}

@@ -85,6 +85,7 @@ var scenarios = []struct {
 	{pausedServerOnlyDelays, defaultGluster},
 	{restartedServerLosesNoConfirmedByte, defaultGluster},
 	{restartedServerLosesNoConfirmedLine, defaultGluster},
+	{idleWritersFileIsUsableAfterARestart, defaultGluster},
 }
 
 // runScenarios gives each scenario that applies to the store an empty directory on it.

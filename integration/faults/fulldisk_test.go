@@ -86,3 +86,29 @@ func TestFailingFileRefusesFurtherWrites(t *testing.T) {
 	requireExitAfterLoss(t, m)
 	require.Error(t, f.Close())
 }
+
+func TestAppendsThatATruncateRolledBackStayGone(t *testing.T) {
+	m := mountOnFullDisk(t)
+	f := rig.Open(t, m.Path("results.dat"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+	_, err := f.WriteString("rolled back")
+	require.NoError(t, err)
+	require.ErrorIs(t, f.Sync(), unix.ENOSPC)
+	require.ErrorIs(t, f.Truncate(3), unix.ENOSPC, "the bytes that would stay have no place yet")
+	require.NoError(t, f.Truncate(0))
+	require.NoError(t, os.Remove(m.BackingPath("ballast")))
+	_, err = f.WriteString("next")
+	require.NoError(t, errors.Join(err, f.Close()))
+	rig.RequireFile(t, m.BackingPath("results.dat"), []byte("next"))
+}
+
+func TestAFileIsFreeForOtherMountsOnceARetryHasLanded(t *testing.T) {
+	m := mountOnFullDisk(t, "--mode=exclusive")
+	rig.Open(t, m.Path("results.dat"), os.O_RDONLY|os.O_CREATE)
+	require.ErrorIs(t, strided.WriteFile(m.Path("results.dat")), unix.ENOSPC)
+	require.NoError(t, os.Remove(m.BackingPath("ballast")))
+	rig.Await(t, "the retry lands", func() bool { return m.Stats().DirtyBytes == 0 })
+	for _, writer := range []*rig.Daemon{rig.Mount(t, m.BackingPath("")), m} {
+		require.NoError(t, rig.Open(t, writer.Path("results.dat"), os.O_WRONLY).Close())
+	}
+	rig.RequireFile(t, m.BackingPath("results.dat"), strided.Apply(nil))
+}

@@ -3,24 +3,16 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"sievefs/internal/creds"
 	"sievefs/internal/extent"
 )
-
-// PageSize is the alignment that O_DIRECT transfers are given. It suits every common device.
-const PageSize = 4096
-
-// PageAligned reports whether a buffer begins a page.
-func PageAligned(buffer []byte) bool {
-	return uintptr(unsafe.Pointer(unsafe.SliceData(buffer)))%PageSize == 0
-}
 
 // File is one backing inode, however many programs have it open. It is safe for concurrent use, up to Close.
 //
@@ -32,21 +24,13 @@ type File struct {
 	first          *Descriptor
 	reader, writer atomic.Pointer[Descriptor]
 	writingAs      atomic.Pointer[creds.Identity]
-	lastRead       atomic.Int64 // as Unix nanoseconds
+
+	reading             atomic.Int32
+	lastRead, lastWrite atomic.Int64 // when the one ended and the other began, as Unix nanoseconds
 
 	mu     sync.Mutex
 	owned  []*Descriptor       // none is closed before the file is, so a call in flight never loses its own
 	extras map[int]*Descriptor // reopened on demand, by flags; nil where the store refused
-}
-
-// Descriptor is one way in to a File.
-type Descriptor struct {
-	Readable, Writable bool
-
-	file    *File
-	fd      int
-	appends bool
-	direct  bool // its writes are always followed by a Deliver of the file's Writer
 }
 
 // NewFile takes over fd, which was opened with flags.
@@ -60,9 +44,9 @@ func NewFile(v *Volume, fd, flags int) *File {
 // Adopt takes over another descriptor of the inode, and keeps it if it allows more than those before.
 // Calls must not overlap.
 func (f *File) Adopt(fd, flags int) {
-	access := flags & unix.O_ACCMODE
-	d := &Descriptor{Readable: access != unix.O_WRONLY, Writable: access != unix.O_RDONLY, file: f, fd: fd}
-	asReader, asWriter := d.Readable && f.reader.Load() == nil, d.Writable && f.writer.Load() == nil
+	d, writer := newDescriptor(f, fd, flags), f.writer.Load()
+	asReader := d.Readable && f.reader.Load() == nil
+	asWriter := d.Writable && (writer == nil || writer.appendOnly() && !d.appendOnly())
 	if !asReader && !asWriter {
 		_ = unix.Close(fd) // nothing was written through it
 		return
@@ -91,11 +75,14 @@ func (f *File) WriteAs(id *creds.Identity) {
 // Reader returns a descriptor to read from. Where none allows that, reads fail with EBADF.
 func (f *File) Reader() *Descriptor { return f.orFirst(f.reader.Load()) }
 
-// NoteRead is called for each read that may run beside a flush. See Deliver.
-func (f *File) NoteRead() { f.lastRead.Store(time.Now().UnixNano()) }
+// BeginRead and EndRead surround each read that may run beside a flush. See Deliver.
+func (f *File) BeginRead() { f.reading.Add(1) }
 
-// readLately errs on the long side, since the kernel's readahead outlasts the call that began it.
-func (f *File) readLately() bool { return time.Since(time.Unix(0, f.lastRead.Load())) < time.Second }
+// EndRead follows BeginRead.
+func (f *File) EndRead() {
+	f.lastRead.Store(max(f.lastRead.Load(), time.Now().UnixNano()))
+	f.reading.Add(-1)
+}
 
 // Writer returns a descriptor to write to. It is also the one that holds the range locks.
 func (f *File) Writer() *Descriptor { return f.orFirst(f.writer.Load()) }
@@ -112,10 +99,12 @@ func (f *File) orFirst(d *Descriptor) *Descriptor {
 
 // Direct returns a descriptor that bypasses this node's page cache, or nil if there is none to be had.
 func (f *File) Direct() *Descriptor {
+	access := unix.O_RDONLY
 	if f.Writer().Writable {
-		return f.extra(unix.O_RDWR | unix.O_DIRECT)
+		access = unix.O_RDWR
 	}
-	return f.extra(unix.O_RDONLY | unix.O_DIRECT)
+	direct, _ := f.extra(access | unix.O_DIRECT) // callers have a slower way
+	return direct
 }
 
 // Streamer returns the faster descriptor for a large aligned transfer: Direct, or else usual.
@@ -129,43 +118,59 @@ func (f *File) Streamer(usual *Descriptor) *Descriptor {
 }
 
 // Appender returns a descriptor whose writes go to the end of the file, whatever offset they name.
-func (f *File) Appender() *Descriptor {
-	d := f.Writer()
+func (f *File) Appender() (*Descriptor, error) {
+	appender := *f.Writer()
 	if f.ServerAppends {
 		flags := unix.O_WRONLY | unix.O_APPEND
-		if !f.Coordinates() {
-			flags |= unix.O_DIRECT // the page cache would split a record, and no lock holds the halves together
+		if f.SplitsAppends {
+			flags |= unix.O_DIRECT
 		}
-		if own := f.extra(flags); own != nil {
-			d = own
+		own, err := f.extra(flags)
+		if err != nil {
+			return nil, fmt.Errorf("open for appending: %w", err)
+		}
+		if own != nil {
+			appender = *own
 		}
 	}
-	return &Descriptor{Writable: true, file: f, fd: d.fd, appends: true}
+	appender.appends = true
+	return &appender, nil
 }
 
-func (f *File) extra(flags int) *Descriptor {
+// extra returns a descriptor that is opened on first use, or nil if the store will never allow it.
+// An error may pass.
+func (f *File) extra(flags int) (*Descriptor, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	d, tried := f.extras[flags]
 	if tried {
-		return d
+		return d, nil
 	}
-	_ = f.writingAs.Load().Do(func() error { // callers have a slower way that needs no descriptor
+	err := f.writingAs.Load().Do(func() error {
 		fd, err := Reopen(f.first.fd, flags)
 		if err == nil {
-			access := flags & unix.O_ACCMODE
-			d = &Descriptor{Readable: access != unix.O_WRONLY, Writable: access != unix.O_RDONLY, file: f, fd: fd, direct: flags&unix.O_DIRECT != 0}
+			d = newDescriptor(f, fd, flags)
 			f.owned = append(f.owned, d)
 		}
 		return err
 	})
+	var errno unix.Errno
+	refusals := []unix.Errno{unix.EACCES, unix.EPERM, unix.EINVAL, unix.ENOENT, unix.ESTALE, unix.EOPNOTSUPP}
+	if err != nil && (!errors.As(err, &errno) || !slices.Contains(refusals, errno)) {
+		return nil, err
+	}
 	f.extras[flags] = d
-	return d
+	return d, nil
+}
+
+// Dead reports whether err calls for Reconnect.
+func (f *File) Dead(err error) bool {
+	return f.DeadDescriptor != nil && errors.Is(err, f.DeadDescriptor)
 }
 
 // Reconnect puts a new open file under each descriptor, after the client has lost its server:
-// GlusterFS never revives one that held locks. It reports whether the range locks are gone with it.
-func (f *File) Reconnect() (replaced bool) {
+// GlusterFS never revives one that held locks, nor sshfs any. The locks go with the old ones.
+func (f *File) Reconnect() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, d := range f.owned {
@@ -177,17 +182,24 @@ func (f *File) Reconnect() (replaced bool) {
 		if err != nil {
 			continue // the next call on d fails, and says why
 		}
-		if unix.Dup3(fd, d.fd, unix.O_CLOEXEC) == nil && d == f.Writer() {
-			replaced = true
-		}
+		_ = unix.Dup3(fd, d.fd, unix.O_CLOEXEC) // likewise
 		_ = unix.Close(fd)
 	}
-	return replaced
 }
 
 // Stat returns the attributes on the store.
 func (f *File) Stat(freshness Freshness) (unix.Statx_t, error) {
 	return Stat(f.Writer().fd, "", freshness)
+}
+
+// Gone reports whether another node has removed the file. An NFS 3 server does not know that it is open,
+// and may have given its number to a new one.
+func (f *File) Gone() bool {
+	if f.Type != "nfs" {
+		return false
+	}
+	_, err := f.Stat(Fresh)
+	return errors.Is(err, unix.ESTALE)
 }
 
 // DropPages makes this node's client forget what it has cached of the file's data.
@@ -201,7 +213,8 @@ func (f *File) DropPages() error {
 // WillNeed has this node's client start reading r into its cache.
 func (f *File) WillNeed(r extent.Range) {
 	const readahead = 128 << 10 // the kernel takes no more from one call
-	f.NoteRead()
+	const takesAtMost = time.Second
+	f.lastRead.Store(time.Now().Add(takesAtMost).UnixNano())
 	for at := r.Start; at < r.End; at += readahead {
 		_ = unix.Fadvise(f.Reader().fd, at, min(readahead, r.End-at), unix.FADV_WILLNEED) // only a hint
 	}
@@ -232,62 +245,4 @@ func (f *File) Close() error {
 		errs = append(errs, unix.Close(d.fd))
 	}
 	return errors.Join(errs...)
-}
-
-// Fd returns the descriptor's number, for calls that move no data.
-func (d *Descriptor) Fd() int { return d.fd }
-
-// ReadAt is one preadv.
-func (d *Descriptor) ReadAt(buffers [][]byte, offset int64) (int, error) {
-	return unix.Preadv(d.fd, buffers, offset)
-}
-
-// WriteAt is one pwritev, with the writer's rights.
-func (d *Descriptor) WriteAt(buffers [][]byte, offset int64) (n int, err error) {
-	flags := 0
-	if d.appends {
-		flags = unix.RWF_APPEND
-	}
-	err = d.file.writingAs.Load().Do(func() (err error) {
-		n, err = unix.Pwritev2(d.fd, buffers, offset, flags)
-		return err
-	})
-	return n, err
-}
-
-// Deliver returns once the server has every write made through d, though perhaps not yet on its disk.
-//
-// On GlusterFS a read can overtake a write, and leave the size and mtime from before it in the client's
-// cache, so that the file seems to end early. The answer to an fsync replaces them.
-func (d *Descriptor) Deliver() error {
-	switch {
-	case !d.file.Remote:
-		return nil
-	case !d.file.CloseDelivers:
-		return d.Sync(true)
-	}
-	duplicate, err := unix.FcntlInt(uintptr(d.fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err == nil {
-		err = unix.Close(duplicate)
-	}
-	overtaken := err == nil && d.file.CachesBlindly && d.file.readLately() && !d.direct
-	if overtaken || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.EINTR) {
-		return d.Sync(true)
-	}
-	if err != nil {
-		return fmt.Errorf("deliver writes: %w", err)
-	}
-	return nil
-}
-
-// Sync makes the file durable.
-func (d *Descriptor) Sync(dataOnly bool) error {
-	call := unix.Fsync
-	if dataOnly {
-		call = unix.Fdatasync
-	}
-	if err := Retry(func() error { return call(d.fd) }); err != nil {
-		return fmt.Errorf("sync: %w", err)
-	}
-	return nil
 }

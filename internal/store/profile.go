@@ -28,14 +28,20 @@ type Profile struct {
 	// CloseDelivers is set where closing a duplicate descriptor waits until the server has every
 	// write, which is cheaper than fdatasync.
 	CloseDelivers bool
-	// ServerAppends is set where only a descriptor opened with O_APPEND finds the true end of a file.
+	// ServerAppends is set unless RWF_APPEND is known to do: only a descriptor opened with O_APPEND then finds the true end of a file.
 	ServerAppends bool
+	// SplitsAppends is set where the page cache would cut a record in two, with no lock to keep the halves together.
+	SplitsAppends bool
 	// CopiesRanges is set where copy_file_range is sound. GlusterFS's goes past its own write-behind.
 	CopiesRanges bool
 	// StreamsDirect is set where large transfers are faster with O_DIRECT, which skips a second page cache.
 	StreamsDirect bool
 	// ForgetsLocks is set where a restarted server may drop locks without a word. NFS and Lustre reclaim them.
 	ForgetsLocks bool
+	// DeadDescriptor is the error of a descriptor that has not survived a reconnection, if there is one.
+	DeadDescriptor error
+	// InodesLast is set where a file keeps its inode number while nobody has it open.
+	InodesLast bool
 	// WritesBehind is set where the client sends writes side by side itself, and parallel calls only queue for its inode.
 	WritesBehind bool
 	// HidesReaders is set where F_GETLK does not report other nodes' read locks, as with NFS 3 on Linux servers.
@@ -74,7 +80,7 @@ func Identify(fd int, locks options.Locks) (Profile, error) {
 func Classify(fsType, mountOptions string, locks options.Locks) Profile {
 	p := Profile{Type: fsType, Remote: true, LocksReach: true, LockReason: fsType + " locks reach every node"}
 	fuse := strings.HasPrefix(fsType, "fuse")
-	p.ServerAppends, p.ForgetsLocks, p.CopiesRanges = fuse, fuse, !fuse
+	p.ServerAppends, p.ForgetsLocks, p.CopiesRanges = true, fuse, !fuse
 	set := strings.Split(mountOptions, ",")
 	localIf := func(names ...string) {
 		if i := slices.IndexFunc(set, func(o string) bool { return slices.Contains(names, o) }); i >= 0 {
@@ -83,21 +89,22 @@ func Classify(fsType, mountOptions string, locks options.Locks) Profile {
 	}
 	switch {
 	case slices.Contains(localTypes, fsType):
-		p.Remote, p.LockReason = false, fsType+" is local, so every writer sees its locks"
+		p.Remote, p.ServerAppends, p.LockReason = false, false, fsType+" is local, so every writer sees its locks"
+		p.InodesLast = !slices.Contains([]string{"overlay", "vfat", "exfat"}, fsType)
 	case fsType == "fuse.glusterfs":
 		p.FlockIsRange, p.CloseDelivers, p.StreamsDirect, p.CachesBlindly = true, true, true, true
-		p.WritesBehind = true
+		p.WritesBehind, p.InodesLast, p.DeadDescriptor = true, true, unix.EBADFD
 	case fsType == "nfs" || fsType == "nfs4":
-		p.WidensWrites, p.HidesReaders = true, fsType == "nfs"
+		p.ServerAppends, p.WidensWrites, p.HidesReaders = false, true, fsType == "nfs"
 		localIf("nolock", "local_lock=all", "local_lock=posix")
-		p.FlockIsRange = p.LocksReach
+		p.FlockIsRange, p.InodesLast = p.LocksReach, true
 	case fsType == "lustre":
-		p.FlockIsRange = true
+		p.FlockIsRange, p.InodesLast = true, true
 		if !slices.Contains(set, "flock") {
 			p.LocksReach, p.LockReason = false, "lustre is not mounted with flock, so its locks stay on this node"
 		}
 	case fsType == "fuse.sshfs":
-		p.CloseDelivers = true
+		p.CloseDelivers, p.SplitsAppends, p.DeadDescriptor = true, true, unix.EIO
 		p.LocksReach, p.LockReason = false, "sshfs locks stay on this node"
 	default:
 		p.LocksReach, p.LockReason = false, fsType+" locks are not known to reach every node"

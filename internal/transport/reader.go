@@ -48,7 +48,7 @@ func (s *Server) runReader() {
 	if err != nil {
 		panic("no memory for a request buffer: " + err.Error())
 	}
-	defer unix.Munmap(buffer)
+	defer func() { _ = unix.Munmap(buffer) }() // cannot fail for a whole mapping
 	r := &reader{Server: s, buffer: buffer, escort: escort{post: &s.escortPost}}
 	for {
 		began := time.Now()
@@ -164,10 +164,16 @@ func (r *reader) serve(request []byte) (spare bool) {
 		r.interrupt(bytes.Clone(request))
 		return false
 	case opRelease:
-		r.handler.Releasing(as[fuse.ReleaseIn](request))
+		var reply [headerSize]byte
+		n, _ := r.protocol.HandleRequest([][]byte{request}, [][]byte{reply[:]})
+		_ = r.send(reply[:n]) // nobody waits for it
+		return false
 	case opSetLkw:
 		r.lockWaits.Store(header.Unique, nil)
 		defer r.lockWaits.Delete(header.Unique)
+	}
+	if header.NodeId == fuse.FUSE_ROOT_ID {
+		header.NodeId = RootID
 	}
 	r.escort.leave()
 

@@ -26,14 +26,13 @@ import (
 )
 
 // Handler is a filesystem with shortcuts for the requests that decide its speed. The shortcuts must not block.
+// Nor must Release, which is called before the closing program's next request is read.
 type Handler interface {
 	fuse.RawFileSystem
 	// TryWrite takes all of data, or reports false and is followed by Write.
 	TryWrite(in *fuse.WriteIn, data []byte) bool
 	// TryRead returns the count, or reports false and is followed by Read.
 	TryRead(in *fuse.ReadIn, dst []byte) (int, bool)
-	// Releasing precedes Release, and any request that the closing program makes next.
-	Releasing(in *fuse.ReleaseIn)
 }
 
 // Config is what a Server needs besides its device and handler.
@@ -43,6 +42,10 @@ type Config struct {
 	ReadOnly     bool          // refuse changes to names and attributes, even if the mount lacks MS_RDONLY
 	Log          *log.Logger
 }
+
+// RootID is how a request's header names the root to the Handler. Under the kernel's own ID,
+// go-fuse would answer for one file name itself, with a node and a handle that the Handler never made.
+const RootID = 1 << 63
 
 // MaxTransfer is the most data in one request.
 const MaxTransfer = 1 << 20
