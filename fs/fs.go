@@ -4,8 +4,8 @@
 //	file    what exists while the node is open: descriptors, locks, data  file.go
 //	handle  one open of it                                                open.go
 //
-// Lock order: FS.renaming, node.opening, the turn of a sieve.File, then any one of tree.mu,
-// handles.mu and FS.mu. The last three are never held across a call on the store.
+// Lock order: FS.renaming, node.opening, the turn of a sieve.File, then tree.mu, handles.mu or FS.mu,
+// then the mutexes of the layers below. Those three are never held across a call on the store.
 package fs
 
 import (

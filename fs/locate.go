@@ -81,7 +81,7 @@ func (f *FS) follow(r route, n *node, flags int, freshness store.Freshness) (fou
 	switch {
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EISDIR), errors.Is(err, unix.ENXIO):
 		return found, errMoved
-	case err != nil, n.isDir() && (!f.home.InodesLast || n.key.device != f.tree.root.key.device):
+	case err != nil, n.isDir() && (f.home.InodesVary || n.key.device != f.tree.root.key.device):
 		return found, err
 	}
 	found.st, err = store.Stat(found.fd, "", freshness)

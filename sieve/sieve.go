@@ -8,7 +8,7 @@
 //	store      oooooooooooooooooo     read through package cache
 //
 // A flush moves a batch from dirty to in flight, plans it (plan.go), and writes it under a lock
-// (batch.go). The bytes leave memory only when the server has them.
+// (batch.go, steps.go). The bytes leave memory only when the server has them.
 package sieve
 
 import (

@@ -27,7 +27,7 @@ var mutants = []mutant{
 		"File: f.Store.Direct()": "File: f.Store.Reader()",
 	}},
 	// Without that first write a short read is normal, so the mutant takes it for the end of the file.
-	{"no last extent first", "sieve/batch.go", map[string]string{
+	{"no last extent first", "sieve/steps.go", map[string]string{
 		"b.writeExtent(s.last)": "error(nil)",
 		"return errShortRead":   "clear(buffer[n:])",
 	}},

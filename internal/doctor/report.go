@@ -12,7 +12,7 @@ import (
 // A small write through the mount costs roughly this much, whatever the store. A store whose own
 // small writes are not clearly slower has nothing to gain.
 const (
-	sharedWrite    = 13 * time.Microsecond // a trip to the daemon
+	sharedWrite    = 10 * time.Microsecond // a trip to the daemon
 	exclusiveWrite = 2 * time.Microsecond  // a copy into the kernel's cache
 	clearly        = 2
 )

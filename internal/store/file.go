@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sievefs/internal/creds"
-	"sievefs/internal/extent"
 )
 
 // File is one backing inode, however many programs have it open. It is safe for concurrent use, up to Close.
@@ -185,57 +184,6 @@ func (f *File) Reconnect() {
 		_ = unix.Dup3(fd, d.fd, unix.O_CLOEXEC) // likewise
 		_ = unix.Close(fd)
 	}
-}
-
-// Stat returns the attributes on the store.
-func (f *File) Stat(freshness Freshness) (unix.Statx_t, error) {
-	return Stat(f.Writer().fd, "", freshness)
-}
-
-// Gone reports whether another node has removed the file. An NFS 3 server does not know that it is open,
-// and may have given its number to a new one.
-func (f *File) Gone() bool {
-	if f.Type != "nfs" {
-		return false
-	}
-	_, err := f.Stat(Fresh)
-	return errors.Is(err, unix.ESTALE)
-}
-
-// DropPages makes this node's client forget what it has cached of the file's data.
-func (f *File) DropPages() error {
-	if !f.Remote {
-		return nil
-	}
-	return unix.Fadvise(f.first.fd, 0, 0, unix.FADV_DONTNEED)
-}
-
-// WillNeed has this node's client start reading r into its cache.
-func (f *File) WillNeed(r extent.Range) {
-	const readahead = 128 << 10 // the kernel takes no more from one call
-	const takesAtMost = time.Second
-	f.lastRead.Store(time.Now().Add(takesAtMost).UnixNano())
-	for at := r.Start; at < r.End; at += readahead {
-		_ = unix.Fadvise(f.Reader().fd, at, min(readahead, r.End-at), unix.FADV_WILLNEED) // only a hint
-	}
-}
-
-// Settle returns the server's attributes, and lets no stale data be read next, even on a store that CachesBlindly.
-// GlusterFS takes new attributes from the answer to an fsync, and keeps a small file for a second.
-func (f *File) Settle() (unix.Statx_t, error) {
-	const smallFile, keptFor = 64 << 10, 1100 * time.Millisecond
-	before, err := f.Stat(Fresh)
-	if err != nil || !f.CachesBlindly {
-		return before, err
-	}
-	if err := f.Writer().Sync(true); err != nil {
-		return before, err
-	}
-	after, err := f.Stat(Fresh)
-	if err == nil && before.Size <= smallFile && !StampOf(&before).SameContent(StampOf(&after)) {
-		time.Sleep(keptFor)
-	}
-	return after, err
 }
 
 // Close closes every descriptor.
