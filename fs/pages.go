@@ -25,7 +25,10 @@ func (f *FS) collectPages(open *file) error {
 	if open.pageWriters.Load() == 0 {
 		return nil
 	}
-	return f.server.InvalidatePages(open.node.id, 0, 0)
+	if err := f.server.InvalidatePages(open.node.id, 0, 0); err != nil {
+		return err
+	}
+	return f.server.AwaitPageWrites(open.node.id)
 }
 
 // pageFlusher has the kernel hand its dirty pages over in good time, while any handle can make them.

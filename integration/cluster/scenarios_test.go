@@ -73,6 +73,7 @@ var scenarios = []struct {
 	{atomicWritesAreNeverMixed, coherent},
 	{idleWritesArriveWithinMaxAge, coherent},
 	{unlockDeliversWritesAndMappedStores, coherent},
+	{unlockWaitsForPagesThatAreOnTheirWay, coherent},
 
 	{exclusiveMountAndOtherWritersRefuseEachOther, locking},
 	{exclusiveMountsThatTakeTurnsKeepEachOthersBytes, locking},

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -258,5 +259,22 @@ func unlockDeliversWritesAndMappedStores(t *testing.T, c *cluster) {
 				require.NoError(t, records.Check(r), name)
 			}
 		})
+	})
+}
+
+// An unlock overtakes page writes that the kernel has queued, or that are waiting for memory.
+func unlockWaitsForPagesThatAreOnTheirWay(t *testing.T, c *cluster) {
+	eachBufferingMode(t, func(t *testing.T, mode string) {
+		m := c.mount(t, nodeA, "--mode", mode, "--max-age", "1h", "--memory", "1MiB") // the writes have to wait
+		records := rig.Records{Size: 100, Stride: 8192, Count: 300}
+		old := c.create(t, mode, records.End())
+		f := rig.Open(t, m.Path(mode), os.O_RDWR)
+		require.NoError(t, unix.Flock(int(f.Fd()), unix.LOCK_EX))
+		dirtiers["mapped"](t, f, records)
+		m.Signal(unix.SIGSTOP) // so that the unlock is queued before any write is answered
+		time.AfterFunc(300*time.Millisecond, func() { m.Signal(unix.SIGCONT) })
+		require.NoError(t, unix.SyncFileRange(int(f.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE))
+		require.NoError(t, unix.Flock(int(f.Fd()), unix.LOCK_UN))
+		rig.RequireFile(t, c.onServer(mode), records.Apply(old))
 	})
 }

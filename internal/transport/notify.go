@@ -35,16 +35,22 @@ func (s *Server) Prune(nodes []uint64) bool {
 }
 
 // notify succeeds if the kernel has nothing to invalidate, or is gone.
-func (s *Server) notify(code int32, parts ...any) (err error) {
+func (s *Server) notify(code int32, parts ...any) error {
+	_, err := s.tell(code, parts...)
+	return err
+}
+
+// tell is notify that also reports whether the kernel acted.
+func (s *Server) tell(code int32, parts ...any) (acted bool, err error) {
 	message := make([]byte, headerSize, 2*headerSize+binary.Size(parts[0]))
 	for _, part := range parts {
 		if message, err = binary.Append(message, binary.NativeEndian, part); err != nil {
-			return err
+			return false, err
 		}
 	}
 	*as[fuse.OutHeader](message) = fuse.OutHeader{Length: uint32(len(message)), Status: -code}
 	if err = s.send(message); errors.Is(err, unix.ENOENT) || s.ended() {
-		return nil
+		return false, nil
 	}
-	return err
+	return err == nil, err
 }

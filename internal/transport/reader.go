@@ -12,11 +12,13 @@ import (
 
 // The opcodes that get special treatment, from the kernel's fuse.h.
 const (
-	opRead      = 15
-	opWrite     = 16
-	opRelease   = 18
-	opSetLkw    = 33
-	opInterrupt = 36
+	opRead        = 15
+	opWrite       = 16
+	opRelease     = 18
+	opInit        = 26
+	opSetLkw      = 33
+	opInterrupt   = 36
+	opNotifyReply = 41
 )
 
 // changing are the opcodes of SETATTR, SYMLINK, MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK,
@@ -36,8 +38,9 @@ const (
 type reader struct {
 	*Server
 	buffer  []byte
-	touched int  // how much of buffer is resident
-	quick   bool // the latest request came within the polling time
+	touched int    // how much of buffer is resident
+	quick   bool   // the latest request came within the polling time
+	ticket  ticket // of the request in hand
 	escort  escort
 }
 
@@ -66,21 +69,18 @@ func (s *Server) runReader() {
 
 // answerAll returns when there is nothing left for this reader to do.
 func (r *reader) answerAll() {
-	for {
+	for spare := false; !spare; {
 		request := r.next()
 		if request == nil {
 			return
 		}
-		header := as[fuse.InHeader](request)
-		caller := header.Pid
-		writeback := header.Opcode == opWrite && as[fuse.WriteIn](request).WriteFlags&fuse.WRITE_CACHE != 0 // nobody waits for it
-		if r.answerFromMemory(request) {
-			if r.poll > 0 && !writeback {
-				r.escort.served(caller)
-			}
-		} else if spare := r.serve(request); spare {
-			return
+		caller := as[fuse.InHeader](request).Pid
+		if !r.answerFromMemory(request) {
+			spare = r.serve(request)
+		} else if r.poll > 0 && r.ticket.pagesOf == 0 { // nobody waits for a page write
+			r.escort.served(caller)
 		}
+		r.background.finish(r.ticket)
 	}
 }
 
@@ -89,12 +89,11 @@ func as[T any](b []byte) *T { return (*T)(unsafe.Pointer(&b[0])) }
 // next returns a request, or nil if none comes while it is worth polling.
 func (r *reader) next() []byte {
 	var idleSince time.Time
-	for space := r.buffer[requestAt:]; ; {
-		n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(r.device), uintptr(unsafe.Pointer(&space[0])), uintptr(len(space)))
+	for {
+		request, errno := r.read()
 		switch {
-		case errno == 0 && int(n) >= int(unsafe.Sizeof(fuse.InHeader{})):
-			r.touched = max(r.touched, int(n))
-			return space[:n]
+		case request != nil:
+			return request
 		case errno == unix.EINTR, errno == unix.ENOENT: // the request was withdrawn
 			continue
 		case errno != unix.EAGAIN || r.ended():
@@ -109,6 +108,19 @@ func (r *reader) next() []byte {
 			return nil
 		}
 	}
+}
+
+// read never blocks, so it need not tell the scheduler.
+func (r *reader) read() ([]byte, unix.Errno) {
+	r.background.gate.RLock()
+	defer r.background.gate.RUnlock()
+	space := r.buffer[requestAt:]
+	n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(r.device), uintptr(unsafe.Pointer(&space[0])), uintptr(len(space)))
+	if errno != 0 || n < unsafe.Sizeof(fuse.InHeader{}) {
+		return nil, errno
+	}
+	r.touched, r.ticket = max(r.touched, int(n)), r.background.take(space)
+	return space[:n], 0
 }
 
 // pause passes the time between two looks at the device, and reports whether to look again.
@@ -162,6 +174,11 @@ func (r *reader) serve(request []byte) (spare bool) {
 	switch header.Opcode {
 	case opInterrupt:
 		r.interrupt(bytes.Clone(request))
+		return false
+	case opInit:
+		r.kernelMinor.Store(as[fuse.InitIn](r.buffer[requestAt:]).Minor)
+	case opNotifyReply:
+		r.background.markerReturned(header.Unique)
 		return false
 	case opRelease:
 		var reply [headerSize]byte

@@ -55,6 +55,8 @@ const (
 	spareReaders = 6
 	// parkedLimit bounds the memory of blocked requests. At the limit, new ones wait in the kernel.
 	parkedLimit = 16 * MaxTransfer
+	// maxBackground keeps the kernel's own reads and writes from reaching parkedLimit by themselves.
+	maxBackground = parkedLimit / MaxTransfer * 3 / 4
 )
 
 // Server serves one FUSE connection.
@@ -69,9 +71,11 @@ type Server struct {
 	done     chan struct{}
 	end      func()
 
-	escortPost post
-	lockWaits  sync.Map // the IDs of requests that wait for a program's lock
-	cantPrune  atomic.Bool
+	background  background
+	escortPost  post
+	lockWaits   sync.Map      // the IDs of requests that wait for a program's lock
+	kernelMinor atomic.Uint32 // of the protocol
+	cantPrune   atomic.Bool
 
 	mu           sync.Mutex
 	polling      int
@@ -85,7 +89,7 @@ type Server struct {
 func New(device int, h Handler, c Config) (*Server, error) {
 	s := &Server{handler: h, poll: c.Poll, readOnly: c.ReadOnly, device: device, done: make(chan struct{})}
 	s.protocol = fuse.NewProtocolServer(h, &fuse.MountOptions{
-		MaxWrite: MaxTransfer, MaxBackground: parkedLimit / MaxTransfer * 3 / 4, EnableLocks: true, Logger: c.Log,
+		MaxWrite: MaxTransfer, MaxBackground: maxBackground, EnableLocks: true, Logger: c.Log,
 		ExtraCapabilities: c.Capabilities,
 		// The first drops a file's pages whenever its mtime moves, as it does on each of its own writes.
 		DisabledCapabilities: fuse.CAP_AUTO_INVAL_DATA | fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
