@@ -49,7 +49,7 @@ func (f *FS) eachFileAtOnce(fn func(*file)) {
 // flushAll makes everything durable that has been written to a file that is still open.
 func (f *FS) flushAll(ctx context.Context) (report control.FlushReport) {
 	var mu sync.Mutex
-	f.pages.syncer.Sync()
+	f.syncPages()
 	for _, open := range f.openFiles() {
 		open.node.awaitReleases()
 	}
@@ -75,7 +75,7 @@ func (f *FS) flushAll(ctx context.Context) (report control.FlushReport) {
 // drain gets all data onto the store, and lets no more in. What cannot be written is reported lost.
 func (f *FS) drain() {
 	if f.pages.writers.Load() > 0 {
-		f.pages.syncer.Sync()
+		f.syncPages()
 		f.eachFileAtOnce(func(open *file) {
 			if err := f.collectPages(open); err != nil {
 				open.Log().Error("the kernel kept dirty pages", zap.Error(err))

@@ -84,6 +84,9 @@ func (f *FS) TryRead(in *fuse.ReadIn, dst []byte) (int, bool) {
 		return 0, true
 	}
 	h := f.handles.get(in.Fh)
+	if f.exclusive() && h.writes && !h.direct && len(dst) <= store.PageSize && in.Flags&unix.O_DIRECT == 0 {
+		f.preload(h.node, h.pageReads.observe(int64(in.Offset)))
+	}
 	return h.TryRead(dst, int64(in.Offset), &h.stream)
 }
 

@@ -52,15 +52,17 @@ type FS struct {
 	counts  stats.Set
 	sieve   *sieve.Sieve
 	server  *transport.Server
+	client  *transport.Client
 	pages   pageFlusher
 	tree    *tree
 	handles table[handle]
 	dirs    table[dirHandle]
 	umask   creds.Umask
 
-	self     fuse.Owner
-	renaming sync.RWMutex // shared by renames and removals; see locate and Lookup
-	pruning  atomic.Bool
+	self       fuse.Owner
+	renaming   sync.RWMutex // shared by renames and removals; see locate and Lookup
+	preloading atomic.Bool
+	pruning    atomic.Bool
 	// activity counts the times that a file has lost its last writer, or data that it was retrying.
 	// Attributes that were read from the store before one of them may lack what it flushed.
 	activity atomic.Uint64
@@ -162,7 +164,8 @@ func (f *FS) Start(device int, mountpoint string) (err error) {
 	if err != nil {
 		return err
 	}
-	f.pages.start(f, f.server.NewSyncer(mountpoint))
+	f.client = f.server.NewClient(mountpoint)
+	f.pages.start(f)
 	f.server.Serve()
 	return nil
 }

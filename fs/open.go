@@ -27,8 +27,9 @@ type handle struct {
 	// keepPages is set if the kernel's pages are known to be current.
 	keepPages bool
 
-	told   sieve.Failures // guarded by the sieve.File
-	stream cache.Stream
+	told      sieve.Failures // guarded by the sieve.File
+	stream    cache.Stream
+	pageReads pageReads
 }
 
 // opening is a request to open a node.

@@ -5,8 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"sievefs/internal/stats"
-	"sievefs/internal/transport"
 )
 
 // The kernel holds dirty pages of its own: those of shared mappings, and in exclusive mode all of them.
@@ -31,16 +32,19 @@ func (f *FS) collectPages(open *file) error {
 	return f.server.AwaitPageWrites(open.node.id)
 }
 
+// syncPages has the kernel start on all of the mount's dirty pages, in large requests and keeping them cached.
+// It reports false if the daemon cannot reach its own mount. A failed write has been reported already.
+func (f *FS) syncPages() bool { return f.client.Do(func(root int) { _ = unix.Syncfs(root) }) }
+
 // pageFlusher has the kernel hand its dirty pages over in good time, while any handle can make them.
 type pageFlusher struct {
 	fs      *FS
-	syncer  *transport.Syncer
 	writers atomic.Int32
 	opened  chan struct{}
 }
 
-func (p *pageFlusher) start(f *FS, syncer *transport.Syncer) {
-	p.fs, p.syncer, p.opened = f, syncer, make(chan struct{}, 1)
+func (p *pageFlusher) start(f *FS) {
+	p.fs, p.opened = f, make(chan struct{}, 1)
 	go p.run()
 }
 
@@ -112,11 +116,11 @@ func (p *pageFlusher) streaming() (streaming bool) {
 	return streaming
 }
 
-// collect reports whether it brought in any data. Without the syncer it has to drop the pages,
+// collect reports whether it brought in any data. Without syncPages it has to drop the pages,
 // which is worth it only when they are overdue.
 func (p *pageFlusher) collect(overdue bool) bool {
 	before := p.fs.counts.Get(stats.AppWrites)
-	if p.syncer.Sync() {
+	if p.fs.syncPages() {
 		return p.fs.counts.Get(stats.AppWrites) > before
 	}
 	if overdue {

@@ -33,12 +33,9 @@ func (f *File) DropPages() error {
 
 // WillNeed has this node's client start reading r into its cache.
 func (f *File) WillNeed(r extent.Range) {
-	const readahead = 128 << 10 // the kernel takes no more from one call
 	const takesAtMost = time.Second
 	f.lastRead.Store(time.Now().Add(takesAtMost).UnixNano())
-	for at := r.Start; at < r.End; at += readahead {
-		_ = unix.Fadvise(f.Reader().fd, at, min(readahead, r.End-at), unix.FADV_WILLNEED) // only a hint
-	}
+	WillNeed(f.Reader().fd, r)
 }
 
 // Settle returns the server's attributes, and lets no stale data be read next, even on a store that CachesBlindly.

@@ -5,6 +5,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"sievefs/internal/extent"
 )
 
 // Retry calls fn until no signal interrupts it. The runtime signals its own threads,
@@ -29,6 +31,14 @@ func Reopen(fd, flags int) (reopened int, err error) {
 		return err
 	})
 	return reopened, err
+}
+
+// WillNeed has the kernel start reading r of a file into its page cache.
+func WillNeed(fd int, r extent.Range) {
+	const readahead = 128 << 10 // the kernel takes no more from one call
+	for at := r.Start; at < r.End; at += readahead {
+		_ = unix.Fadvise(fd, at, min(readahead, r.End-at), unix.FADV_WILLNEED) // only a hint
+	}
 }
 
 // Freshness says whether a client may answer from its cache of attributes.
