@@ -87,11 +87,10 @@ func New(c Config) (*FS, error) {
 		return nil, fmt.Errorf("open %s: %w", c.Backing, err)
 	}
 	f := &FS{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), log: c.Log, began: time.Now(), root: root, sieve: sieve.New(c.Options),
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), log: c.Log, began: time.Now(), root: root,
 		self: fuse.Owner{Uid: uint32(unix.Geteuid()), Gid: uint32(unix.Getegid())}, volumes: map[uint64]volume{}, files: map[*file]struct{}{},
 	}
-	f.opts = f.sieve.Options()
-	if err := f.openRoot(); err != nil {
+	if err := f.openRoot(c.Options); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", c.Backing, err), unix.Close(root))
 	}
 	if tuneRuntime(f.opts.Memory) < 2 { // polling would only keep the caller from running
@@ -100,7 +99,7 @@ func New(c Config) (*FS, error) {
 	return f, nil
 }
 
-func (f *FS) openRoot() error {
+func (f *FS) openRoot(opts options.Options) error {
 	st, err := store.Stat(f.root, "", store.Cached)
 	if err != nil {
 		return err
@@ -110,7 +109,8 @@ func (f *FS) openRoot() error {
 	} else if err := unix.Close(probe); err != nil {
 		return err
 	}
-	f.tree = newTree(&st)
+	f.tree, f.sieve = newTree(&st), sieve.New(opts, int64(st.Blksize))
+	f.opts = f.sieve.Options()
 	if f.home, err = f.volumeOf(f.root, keyOf(&st).device); err != nil {
 		return err
 	}

@@ -39,25 +39,25 @@ type Sieve struct {
 	files map[*File]struct{}
 }
 
-// New returns a sieve that holds at most opts.Memory bytes.
-func New(opts options.Options) *Sieve {
-	opts = withDefaults(opts)
+// New returns a sieve that holds at most opts.Memory bytes, for a store with the given block size.
+func New(opts options.Options, blockSize int64) *Sieve {
+	opts = withDefaults(opts, blockSize)
 	scratch := newScratch(opts)
 	memory := budget.New(opts.Memory - scratch.size)
 	return &Sieve{opts: opts, memory: memory, scratch: scratch, cache: cache.New(opts, memory), files: map[*File]struct{}{}}
 }
 
 // withDefaults chooses the sizes that the user has left open, and fits all of them to the budget.
-func withDefaults(o options.Options) options.Options {
+func withDefaults(o options.Options, blockSize int64) options.Options {
 	const (
-		window     = 2 << 20   // larger ones were no faster on GlusterFS, and delay the first flush
+		window     = 2 << 20   // half of it is as fast on GlusterFS, with twice the calls
 		readWindow = 1 << 20   // eight of GlusterFS's largest requests
 		maxGap     = 128 << 10 // a longer hole stays a hole
 		cycle      = 4 << 20
 		queueDepth = 64
 	)
 	pages := func(n, most int64) int64 { return max(store.PageSize, extent.RoundDown(min(n, most), store.PageSize)) }
-	o.Align = pages(o.Align, o.Memory/8)
+	o.Align = pages(cmp.Or(o.Align, min(blockSize, cmp.Or(o.Window, blockSize))), o.Memory/8)
 	o.Window = max(o.Align, extent.RoundDown(min(cmp.Or(o.Window, window), o.Memory/8), o.Align))
 	o.ReadWindow = pages(cmp.Or(o.ReadWindow, readWindow), o.Memory/16)
 	o.Cycle = pages(cmp.Or(o.Cycle, cycle), o.Memory)

@@ -41,22 +41,22 @@ func (s *Settings) Table() []Option {
 			"take it that they do (trust), or that it has no usable locks (none)",
 	}, {
 		Name: "window", Hint: "ind_wr_buffer_size", Default: "auto", value: size(&s.Window, minBuffer, maxBuffer).or(auto...),
-		Help: "the longest span that one read-modify-write covers",
+		Help: "the longest span that one read-modify-write covers; auto is 2MiB, or an eighth of --memory if that is less",
 	}, {
 		Name: "read-window", Hint: "ind_rd_buffer_size", Default: "auto", value: size(&s.ReadWindow, minBuffer, maxBuffer).or(auto...),
-		Help: "the longest span that one prefetch reads",
+		Help: "the longest span that one prefetch reads; auto is 1MiB, or a sixteenth of --memory if that is less",
 	}, {
 		Name: "align", Hint: "striping_unit", Default: "auto", value: size(&s.Align, 1, maxBuffer).or(auto...),
 		Help: "windows begin at multiples of this; auto takes the store's block size",
 	}, {
 		Name: "max-gap", Hint: "max_gap_size", Default: "auto", value: size(&s.MaxGap, 1, maxBuffer).or(auto...),
-		Help: "the longest gap that is moved to save a call",
+		Help: "the longest gap that is moved to save a call, if the measured costs say that it pays; auto is 128KiB",
 	}, {
 		Name: "cycle", Hint: "cycle_buffer_size", Default: "auto", value: size(&s.Cycle, minBuffer, maxBuffer).or(auto...),
-		Help: "the most bytes in one call on the store",
+		Help: "the most bytes in one call on the store; auto is 4MiB",
 	}, {
 		Name: "queue-depth", Hint: "max_aio_reqs", Default: "auto", value: count(&s.QueueDepth, 1, 1024).or(auto...),
-		Help: "the most calls in flight on the store",
+		Help: "the most calls in flight on the store; auto is 64",
 	}, {
 		Name: "memory", Default: "256MiB, or a quarter of the cgroup's limit if that is less", value: size(&s.Memory, minMemory, units.TiB).value(),
 		Help: "the budget for buffered and prefetched data; writers wait when it is spent",
