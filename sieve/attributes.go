@@ -66,7 +66,7 @@ func (f *File) Stat(stat func() (unix.Statx_t, error)) (unix.Statx_t, error) {
 	if err != nil {
 		return st, err
 	}
-	stored := int64(st.Size)
+	stored := f.confirmSize(int64(st.Size))
 	f.clean.SetSize(stored)
 
 	f.mu.Lock()

@@ -41,7 +41,7 @@ func (b *batch) run(ctx context.Context) error {
 		return err
 	}
 	b.mayHoldData(b.data.span().End)
-	defer b.restampUpTo(b.data.span().End)
+	defer b.restamp()
 	defer b.sieve.scratch.giveBack(b.scratch)
 	defer b.lease.Release()
 
@@ -54,6 +54,7 @@ func (b *batch) run(ctx context.Context) error {
 	if err = errors.Join(err, b.deliver()); err != nil {
 		return err
 	}
+	b.delivered.Store(max(b.delivered.Load(), b.data.span().End))
 	if b.sync == nil { // the time that a disk takes is no part of what a plan can save
 		b.observe(time.Since(began))
 	}

@@ -17,6 +17,7 @@ func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) 
 				return err
 			}
 		}
+		f.delivered.Store(min(f.delivered.Load(), size))
 		if err := f.underLease(ctx, extent.All, truncate); err != nil {
 			return err
 		}
@@ -25,6 +26,7 @@ func (f *File) Truncate(ctx context.Context, size int64, truncate func() error) 
 		f.truncateLocked(&f.dirty, size)
 		f.truncateLocked(&f.inFlight, size)
 		f.removeAppendsLocked(f.appends.bytes)
+		f.alone.dataEnd = min(f.alone.dataEnd, size)
 		f.pace.restart()
 		f.times.shown, f.times.written = false, time.Now()
 		if f.bufferedLocked() == 0 {

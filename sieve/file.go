@@ -31,9 +31,10 @@ type Backing struct {
 // File is the buffered state of one backing inode. It is safe for concurrent use, up to Close.
 type File struct {
 	Backing
-	sieve    *Sieve
-	clean    *cache.File
-	lastRead atomic.Int64 // as Unix nanoseconds
+	sieve     *Sieve
+	clean     *cache.File
+	delivered atomic.Int64 // the end of what this mount has put on the store; changed with the turn
+	lastRead  atomic.Int64 // as Unix nanoseconds
 
 	// turn has a token while the store is being changed, so that changes land in order.
 	// Its holder alone may use watch and sync, or change inFlight (with mu too) and read it without mu.
@@ -61,6 +62,7 @@ type File struct {
 func (s *Sieve) Open(b Backing, seen store.Stamp, before Times) *File {
 	f := &File{Backing: b, sieve: s, clean: s.cache.Open(b.Store, b.Engine, b.Counts), turn: make(chan struct{}, 1), times: before}
 	f.watch.begin(seen, before.Settled)
+	f.delivered.Store(before.Settled.Size)
 	f.clean.SetSize(seen.Size)
 	f.pace.timer = time.AfterFunc(time.Hour, f.aged)
 	f.pace.timer.Stop()

@@ -106,7 +106,7 @@ func (f *File) readLayers(dst []byte, offset int64) (int, error) {
 
 	n := len(dst)
 	if buffered.bytes < r.Len() {
-		stored, err := f.clean.Read(dst, offset)
+		stored, err := f.readStored(dst, offset)
 		if err != nil {
 			return 0, err
 		}
@@ -115,6 +115,21 @@ func (f *File) readLayers(dst []byte, offset int64) (int, error) {
 	}
 	buffered.overlay(dst, offset)
 	return n, nil
+}
+
+// readStored does not believe an end of the file that comes before bytes which this mount has put there.
+func (f *File) readStored(dst []byte, offset int64) (int, error) {
+	const tries = 3
+	for range tries {
+		n, err := f.clean.Read(dst, offset)
+		if end := offset + int64(n); err != nil || n == len(dst) || f.confirmSize(end) <= end {
+			return n, err
+		}
+		if err := f.Refresh(); err != nil {
+			return 0, err
+		}
+	}
+	return 0, errShortRead
 }
 
 // readAtomically reads the server's bytes while no write to them is under way on any node.

@@ -38,15 +38,8 @@ func (w *watch) begin(seen, leftByUs store.Stamp) {
 }
 
 // restamp notes the stamp that this mount's own change has left. The caller has the turn.
-func (f *File) restamp() { f.restampUpTo(0) }
-
-// restampUpTo is restamp after writing up to end. A file that seems shorter has been read by someone
-// who went past the mount, with the effect that store.Descriptor.Deliver describes.
-func (f *File) restampUpTo(end int64) {
-	st, err := f.Store.Stat(store.Fresh)
-	if err == nil && int64(st.Size) < end && f.Store.CachesBlindly && f.Store.Writer().Sync(true) == nil {
-		st, err = f.Store.Stat(store.Fresh)
-	}
+func (f *File) restamp() {
+	st, err := f.freshStat()
 	f.watch.stamp, f.watch.known, f.watch.quietSince = store.StampOf(&st), err == nil, time.Now()
 	f.watch.restamped = f.watch.quietSince
 	if err == nil {
@@ -56,7 +49,6 @@ func (f *File) restampUpTo(end int64) {
 	defer f.mu.Unlock()
 	f.times.Settled, f.altered = f.watch.stamp, true
 	f.alone.valid, f.alone.size = f.alone.valid && err == nil, f.watch.stamp.Size
-	f.alone.dataEnd = min(f.alone.dataEnd, max(end, f.alone.size))
 }
 
 // undisturbed reports whether no outsider is writing the file. It waits to find out only
@@ -83,7 +75,7 @@ func (f *File) undisturbed(exactCost time.Duration) bool {
 // look compares the file with its stamp, and reports a change that no mount accounts for.
 func (f *File) look() (suspicious bool) {
 	w := &f.watch
-	st, err := f.Store.Stat(store.Fresh)
+	st, err := f.freshStat()
 	stamp := store.StampOf(&st)
 	changed := err != nil || !w.known || stamp != w.stamp
 	if !changed && w.need == 0 && !w.peerSeen {
@@ -130,7 +122,7 @@ var ErrChangedOutside = fmt.Errorf("the file was changed from outside while open
 func (f *File) checkUnchanged() error {
 	w := &f.watch
 	if f.exclusive() && w.known && !w.violated {
-		st, err := f.Store.Stat(store.Fresh)
+		st, err := f.freshStat()
 		if err != nil {
 			return err
 		}

@@ -35,6 +35,12 @@ func fileThatIsReadWhileItIsWrittenKeepsItsEnd(t *testing.T, c *cluster) {
 			info, err := f.Stat()
 			require.NoError(t, err)
 			require.Equal(t, end, info.Size(), "after flush %d in %s mode", i, mode)
+			if i%10 == 0 {
+				tail := make([]byte, piece)
+				reader := rig.Open(t, path, os.O_RDONLY)
+				_, err = reader.ReadAt(tail, end-piece)
+				require.NoError(t, errors.Join(err, reader.Close(), rig.Compare(data, tail)))
+			}
 		}
 		require.NoError(t, errors.Join(stop(), f.Close(), unix.Munmap(aligned)))
 	}
