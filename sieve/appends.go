@@ -133,6 +133,9 @@ func (f *File) landAppends(ctx context.Context, buffers [][]byte) (done appended
 		done.bytes, err = f.appendTo(appender, buffers, int64(before.Size))
 		// The client has cached the bytes where it guessed that they would go.
 		err = errors.Join(err, appender.Deliver(), f.Forget(int64(before.Size)))
+		if err == nil {
+			f.delivered.Store(max(f.delivered.Load(), int64(before.Size)+done.bytes))
+		}
 		if err != nil && done.bytes > 0 && f.Store.Remote {
 			done = f.arrived(buffers, int64(before.Size), done.bytes)
 		}

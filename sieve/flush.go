@@ -33,18 +33,23 @@ func (f *File) Sync(ctx context.Context, dataOnly bool) error {
 		if err := f.drainAll(ctx); err != nil || f.sync.done {
 			return err
 		}
-		err := f.Store.Writer().Sync(dataOnly)
-		if f.Store.Dead(err) { // for the next sync: this one cannot vouch for what the old server was given
-			f.reconnect()
-		}
-		if err != nil {
-			f.reportFailure(err)
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			f.trouble.record(err)
-		}
-		return err
+		return f.syncStore(dataOnly)
 	})
+}
+
+// syncStore passes a failure on to every writer, since the store reports it only once. The caller has the turn.
+func (f *File) syncStore(dataOnly bool) error {
+	err := f.Store.Writer().Sync(dataOnly)
+	if f.Store.Dead(err) { // for the next sync: this one cannot vouch for what the old server was given
+		f.reconnect()
+	}
+	if err != nil {
+		f.reportFailure(err)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.trouble.record(err)
+	}
+	return err
 }
 
 // syncing lets the last batch before a sync deliver its writes with that very sync.

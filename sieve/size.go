@@ -21,7 +21,7 @@ func (f *File) freshStat() (unix.Statx_t, error) {
 	}
 	const tries = 3 // the stale answer can come again, while a truncate on another node stays
 	for try := 0; try < tries && err == nil && f.seemsCut(int64(st.Size)); try++ {
-		if err = f.Store.Writer().Sync(true); err == nil { // its answer replaces the cached one
+		if err = f.syncStore(true); err == nil { // its answer replaces the cached one
 			st, err = f.Store.Stat(store.Fresh)
 		}
 	}
